@@ -1,0 +1,1 @@
+"""LiDAR gait recognition: GaitCloud, HMRNet and their baselines."""
