@@ -5,7 +5,7 @@ Maps are (n, c, ...) and lie channels-last in memory, where convolutions are fas
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import pairwise
 from typing import TypeVar
 
@@ -18,9 +18,10 @@ from torch.utils.checkpoint import checkpoint
 Network = TypeVar("Network", bound=nn.Module)
 
 
-def full_precision(like: Tensor) -> torch.autocast:
+def full_precision(like: Tensor) -> AbstractContextManager[object]:
     """A context with autocast off on this tensor's device."""
-    return torch.autocast(like.device.type, enabled=False)
+    device = like.device.type
+    return torch.autocast(device, enabled=False) if torch.amp.is_autocast_available(device) else nullcontext()
 
 
 def channels_last(maps: Tensor) -> Tensor:
@@ -40,13 +41,15 @@ def silhouette_frames(silhouettes: Tensor) -> Tensor:
 
 
 def max_over(features: Tensor, dim: int) -> Tensor:
-    """The maximum along a dimension, which must be given counted from the front."""
+    """The maximum along a dimension, counted from the front, other than the first."""
     if not features.requires_grad:
         return features.amax(dim)
-    # Pooling remembers the winners, so its backward pass is one scatter where that of amax is four sweeps.
+    # These remember the winners, so the backward pass is one scatter where that of amax is four sweeps.
+    if not features.is_cpu:
+        return features.max(dim).values
     before, after = features.shape[:dim], features.shape[dim + 1 :]
-    columns = features.reshape(before.numel(), features.shape[dim], 1, after.numel()).movedim(-1, 1)
-    return F.max_pool2d(columns, (features.shape[dim], 1)).reshape(before + after)
+    rows = features.reshape(len(features), -1, features.shape[dim], after.numel()).movedim(-1, 1)
+    return F.max_pool2d(rows, (1, features.shape[dim])).movedim(1, -1).reshape(before + after)  # 6 × faster than max
 
 
 def max_over_time(maps: Tensor, walks: int) -> Tensor:
@@ -179,6 +182,7 @@ def folded(model: Network) -> Network:
         assert norm.running_mean is not None and norm.running_var is not None
         gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
         unit.layer.weight.movedim(0, -1).mul_(gain)
-        unit.layer.bias = nn.Parameter(norm.bias - gain * norm.running_mean)
+        bias = 0 if unit.layer.bias is None else unit.layer.bias
+        unit.layer.bias = nn.Parameter(norm.bias + gain * (bias - norm.running_mean))
         unit.norm = nn.Identity()
     return model.eval()
