@@ -41,7 +41,7 @@ def silhouette_frames(silhouettes: Tensor) -> Tensor:
 
 
 def max_over(features: Tensor, dim: int) -> Tensor:
-    """The maximum along a dimension, counted from the front, other than the first."""
+    """The maximum along `dim`, which is 1 or more."""
     if not features.requires_grad:
         return features.amax(dim)
     # These remember the winners, so the backward pass is one scatter where that of amax is four sweeps.
