@@ -171,7 +171,8 @@ class _Reader:
     def size(self, at: Any) -> Any:
         if isinstance(at, list):
             return [self.size(one) for one in at]
-        key, axis, divisor = at if len(at) == 3 else (*at, 1)
+        key, axis, *rest = at
+        divisor = rest[0] if rest else 1
         weight = self.take(source := self.source(key))
         if weight.dim() < 2 or weight.dim() <= axis or weight.shape[axis] < divisor:
             raise DataError(f"The weight {source} cannot have the shape {tuple(weight.shape)} in {self.name}.")

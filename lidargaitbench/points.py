@@ -32,7 +32,7 @@ def _farthest(axes: Tensor, count: int) -> Tensor:
     _, sets, size = axes.shape
     chosen = axes.new_zeros((count, sets), dtype=torch.int64)
     state: list[Any] = [axes, chosen, axes.new_full((sets, size), torch.inf), torch.arange(sets, device=axes.device)]
-    # The loop is many small steps. On a CPU, NumPy takes them in a third of the time, in the same memory.
+    # The loop is many small steps. On a CPU, NumPy takes them in little over half the time, in the same memory.
     library: Any = np if axes.is_cpu else torch
     xyz, picks, gaps, rows = [tensor.numpy() for tensor in state] if axes.is_cpu else state
     for step in range(1, count):
