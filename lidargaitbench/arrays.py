@@ -9,7 +9,7 @@ import numpy as np
 
 from .errors import DataError
 
-MAX_FRAMES = 50_000
+MAX_FRAMES = 20_000
 MAX_FRAME_POINTS = 1_000_000
 MAX_WALK_POINTS = 25_000_000
 MAX_COLUMNS = 16  # a wider array is more likely transposed or flattened than rich in features
@@ -31,7 +31,7 @@ def as_array(values: Any, name: str, dtype: type | None = None) -> np.ndarray:
         values = values.float() if values.is_floating_point() and values.element_size() < 4 else values
     try:
         return np.asarray(values, dtype)
-    except (ValueError, TypeError, RuntimeError, OverflowError) as error:
+    except (ValueError, TypeError, RuntimeError, OverflowError, MemoryError) as error:
         wanted = "numbers in " if dtype else ""
         raise DataError(f"{name}: expected {wanted}rows of one length, but found {describe(values)}.") from error
 
@@ -50,9 +50,9 @@ def describe(values: Any) -> str:
     if hasattr(values, "shape"):
         return f"an array of {str(values.dtype)[:60]} with shape {tuple(values.shape)}"
     if isinstance(values, list | tuple) and values:
-        first = describe(values[0]) if hasattr(values[0], "shape") else f"a {type(values[0]).__name__}"
+        first = describe(values[0]) if hasattr(values[0], "shape") else f"one {type(values[0]).__name__}"
         return f"a {type(values).__name__} of {len(values):,} that starts with {first}"
-    return f"a {type(values).__name__}"
+    return f"an object of type {type(values).__name__}"
 
 
 def check_limit(name: object, amount: int, limit: int, what: str) -> None:

@@ -26,16 +26,16 @@ MAX_LINE_LENGTH = 4096
 
 def read_frame(path: str | Path) -> np.ndarray:
     """The finite points of one frame file, as float32 (N, 3)."""
-    suffix = Path(path).suffix.lower()
+    suffix, data = Path(path).suffix.lower(), read_bytes(path, MAX_FRAME_BYTES)
     if suffix not in _PARSERS:
         raise DataError(f"{path}: this is not a frame file. Use one of {', '.join(FRAME_SUFFIXES)}.")
     with reading(path, f"{suffix} file"):
-        return as_points(_PARSERS[suffix](read_bytes(path, MAX_FRAME_BYTES), str(path)), str(path))
+        return as_points(_PARSERS[suffix](data, str(path)), str(path))
 
 
 def load_npy(path: Path) -> Any:
     with reading(path, ".npy file"):
-        return _parse_npy(read_bytes(path), str(path))
+        return _parse_npy(read_bytes(path), str(path), ragged=True)
 
 
 def load_npz(path: Path) -> dict[str, Any]:
@@ -56,15 +56,15 @@ def load_npz(path: Path) -> dict[str, Any]:
             return arrays
 
 
-def _parse_npy(data: bytes, name: str, ragged: bool = True) -> Any:
+def _parse_npy(data: bytes, name: str, ragged: bool = False) -> Any:
     """Unlike `np.load`, this never trusts the header's size, and reads a ragged array without running its pickle."""
     stream = io.BytesIO(data)
     major, _ = np.lib.format.read_magic(stream)
     read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-    shape, fortran, dtype = read_header(stream)
+    shape, fortran, dtype = read_header(stream, max_header_size=1024)
     if dtype.hasobject:
         if not ragged:  # each pickle has its own allowance of time and memory
-            raise DataError(f"{name}: one of its many arrays holds Python objects. Save each frame as numbers.")
+            raise DataError(f"{name}: a frame holds Python objects. Save each frame as numbers.")
         return unpickle(stream.read())
     count = math.prod(shape)
     if not 0 <= count * dtype.itemsize <= len(data) - stream.tell() or min(shape, default=0) < 0:
@@ -162,9 +162,8 @@ def _rows(data: bytes, name: str) -> list[bytes]:
 
 
 _DELIMITERS = (";", "\t", ",", "|", None)  # None: runs of white space
-_COMMENT = ("#", "//", "%")
 _NUMBER = re.compile(r"[+-]?((\d+([.,]\d+|\.)?|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none"})
+_MISSING = re.compile(r"|n/?a|null|none|#[\w/]+[!?]?", re.IGNORECASE)  # the last are a spreadsheet's, such as #N/A
 _AXIS = re.compile(r"(?:(?:pos|position|point|coord|p)[ _.]?)?([xyz])(?:[ _](?:mm|cm|m|coord|coordinate))?")
 
 
@@ -175,30 +174,32 @@ def _parse_text(data: bytes, name: str) -> np.ndarray:
     texts = (line.decode("utf-8-sig", "replace").replace("−", "-") for line in _lines(data, name))
     lines = [(number, text) for number, text in enumerate(texts, 1) if text.strip(' \t\xa0,;"')]
     start, delimiter = _first_point(lines)
-    header = _header(lines[:start], name)
-    body = [(number, text) for number, text in lines[start:] if not text.lstrip().startswith(_COMMENT)]
+    header_end, names = _header(lines[:start], name)
+    # Above the first point there may be a title, or below a header a row of units. Anything else is a broken point.
+    skipped = [line for line in lines[header_end:start] if not _is_comment(line[1])]
+    body = [line for line in lines[start:] if not _is_comment(line[1])]
+    for number, text in skipped:
+        if re.search(r"\d", text) if names else not body:
+            raise _bad_line(name, number, text, "is not a point", "Write x, y and z in each line")
     if not body:
-        below = [line for line in lines if not line[1].lstrip().startswith(_COMMENT) and line[0] > header[0]]
-        if below:
-            raise _bad_line(name, *below[0], "is not a point", "Write x, y and z in each line")
         return np.empty((0, 3))
 
     first = _cells(body[0][1], delimiter)
-    if not header[1] and delimiter == "," and len(body) > 1 and "." in body[1][1]:
+    if not names and delimiter == "," and len(body) > 1 and "." in body[1][1]:
         numbered = [str(index) for index in range(len(first))]
         if first in (numbered, ["", *numbered[:-1]]):  # the header that pandas gives columns with no names
-            header = body.pop(0)[0], [{"0": "x", "1": "y", "2": "z"}.get(cell, cell) for cell in first]
-    names = header[1]
+            names, body = [{"0": "x", "1": "y", "2": "z"}.get(cell, cell) for cell in first], body[1:]
     columns = [names.index(axis) for axis in "xyz"] if names else [0, 1, 2]
     width = len(names or first)
-    cells, frames = [], set()
+    frame_column = names.index("frame") if "frame" in names else width
+    cells: list[str] = []
+    frames: set[str] = set()
     for number, text in body:
         row = _cells(text, delimiter)
         if len(row) <= max(columns) or any(row[width:]) or (delimiter is None and len(row) != width):
             raise _bad_line(name, number, text, f"does not have {width} columns", "Give every line the same columns")
         cells += [row[column] for column in columns]
-        if "frame" in names[: len(row)]:
-            frames.add(row[names.index("frame")])
+        frames.update(filter(None, row[frame_column : frame_column + 1]))
     if len(frames) > 1:
         raise DataError(f"{name}: its `frame` column has {len(frames):,} values. Save each frame as a file of its own.")
 
@@ -218,25 +219,30 @@ def _cells(text: str, delimiter: str | None) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
+def _is_comment(text: str) -> bool:
+    return text.lstrip().startswith(("#", "//", "%"))
+
+
 def _first_point(lines: list[tuple[int, str]]) -> tuple[int, str | None]:
-    """The index of the first line with three numbers, and the delimiter that shows them."""
+    """The index of the first line with three numbers, of which one may be missing, and its delimiter."""
     for index, (_, text) in enumerate(lines[:MAX_TITLE_LINES]):
-        for delimiter in () if text.lstrip().startswith(_COMMENT) else _DELIMITERS:
-            if sum(bool(_NUMBER.fullmatch(cell)) for cell in _cells(text, delimiter)) >= 3:
+        for delimiter in () if _is_comment(text) else _DELIMITERS:
+            cells = _cells(text, delimiter)
+            if sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) + any(map(_MISSING.fullmatch, cells[:3])) >= 3:
                 return index, delimiter
     return len(lines), None
 
 
 def _header(above: list[tuple[int, str]], name: str) -> tuple[int, list[str]]:
-    """The number and the column names of the last of these lines that names x, y and z; or 0 and no names."""
-    for number, text in reversed(above[:MAX_TITLE_LINES]):
+    """The index after the last of these lines that names x, y and z, and its names; or 0 and no names."""
+    for index, (number, text) in reversed(list(enumerate(above[:MAX_TITLE_LINES]))):
         plain = re.sub(r"^\w+: | ?[(\[][\w ]*[)\]]", "", text.lower().lstrip("#/% "))  # "columns: ", " (m)"
         for delimiter in _DELIMITERS:
             names = [match[1] if (match := _AXIS.fullmatch(cell)) else cell for cell in _cells(plain, delimiter)]
             if {"x", "y", "z"} <= set(names):
                 if sum(names.count(axis) for axis in "xyz") > 3:
                     raise _bad_line(name, number, text, "names an axis twice", "Keep one column for each of x, y, z")
-                return number, names
+                return index + 1, names
     return 0, []
 
 
@@ -254,7 +260,7 @@ def _numbers(cells: list[str], body: list[tuple[int, str]], name: str) -> np.nda
         try:
             values.append(float(cell.replace(",", ".")))
         except ValueError:
-            if cell.lower() not in _MISSING:
+            if not _MISSING.fullmatch(cell):
                 cause = f"has {cell[:20]!r} for a coordinate"
                 raise _bad_line(name, *body[index // 3], cause, "Keep only plain numbers below the header") from None
             values.append(math.nan)
@@ -266,10 +272,13 @@ def _check_unnamed_columns(
 ) -> None:
     """Refuse to take the first three columns for x, y and z where the file hints that they are not."""
     remedy = "Add a header that names the columns x, y and z"
-    row = list(filter(None, _cells(first[1], delimiter)))
+    row = _cells(first[1].rstrip(" \t,;"), delimiter)
     for number, text in above[-1:]:
         titles = list(filter(None, _cells(text, delimiter)))
-        if len(titles) == len(row) and not text.lstrip().startswith(_COMMENT):
+        axes = "".join(re.findall(r"(?<![a-z])[xyz](?![a-z])", text.lower()))
+        if (len(titles) == len(list(filter(None, row))) and not _is_comment(text)) or (
+            len(axes) >= 3 and not axes.startswith("xyz")
+        ):
             raise _bad_line(name, number, text, "is neither a point nor a header with x, y and z", remedy)
     if len(row) > 3 and len(points) > 3 and (np.diff(points[:, 0]) == 1).all():
         raise _bad_line(name, *first, "seems to start with a row number", remedy)

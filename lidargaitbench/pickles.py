@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import check_limit
+from .arrays import MAX_FRAMES, check_limit
 from .errors import DataError
 
 MAX_FILE_BYTES = 512 << 20  # on disk, and again once unpacked
@@ -118,6 +118,8 @@ class _Unbuilt:
 class _Machine:
     def __init__(self) -> None:
         self.spent = 0  # one string in the file can fill any number of arrays
+        self.object_arrays = 0
+        self.number_keys = 0
 
     def run(self, data: bytes) -> object:
         stack: list[Any] = []
@@ -131,7 +133,10 @@ class _Machine:
             if name in _LITERALS:
                 stack.append(argument)
             elif name in ("MEMOIZE", "BINPUT", "LONG_BINPUT", "PUT"):
-                memo[len(memo) if argument is None else _key(argument)] = stack[-1]
+                index = len(memo) if argument is None else argument
+                if not 0 <= index <= len(memo) + 1:  # scattered indices could be made to collide
+                    raise ValueError("its memo skips ahead")
+                memo[index] = stack[-1]
             elif name in ("BINGET", "LONG_BINGET", "GET"):
                 item = memo[argument]
                 stack.append(item.built if isinstance(item, _Unbuilt) else item)
@@ -143,10 +148,10 @@ class _Machine:
                 below_marks.append(stack)
                 stack = []
             elif name in _TAKES:
-                _collect(name, [stack.pop() for _ in range(_TAKES[name])][::-1], stack)
+                self.collect(name, [stack.pop() for _ in range(_TAKES[name])][::-1], stack)
             elif name in _TAKES_TO_MARK:
                 items, stack = stack, below_marks.pop()
-                _collect(name, items, stack)
+                self.collect(name, items, stack)
             elif name == "GLOBAL":
                 stack.append(_look_up(*argument.split(" ", 1)))
             elif name == "STACK_GLOBAL":
@@ -181,7 +186,7 @@ class _Machine:
                 return b""
             case "set" | "frozenset", (list(items),):
                 self.spend(1024 * len(items))
-                return (set if function.name == "set" else frozenset)(map(_key, items))
+                return (set if function.name == "set" else frozenset)(map(self.key, items))
         raise _RefusedError(f"calls {function.name} in a way that plain data never does")
 
     def build(self, target: _Unbuilt, state: tuple[Any, ...]) -> np.dtype | np.ndarray:
@@ -193,7 +198,7 @@ class _Machine:
                 return np.dtype(object if code[0] == "O" else order + code)
             case _Unbuilt(str(code)), (3, _, None, tuple(names), dict(fields), *_):
                 self.spend(1024 * len(names))
-                formats, offsets = zip(*(fields[_key(name)] for name in names), strict=True)
+                formats, offsets = zip(*(fields[self.key(name)] for name in names), strict=True)
                 if all(isinstance(part, np.dtype) and part.kind in "biuf" for part in formats):
                     return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": int(code[1:])})
         raise _RefusedError("builds an object that is not a plain array")
@@ -202,11 +207,42 @@ class _Machine:
         if not isinstance(dtype, np.dtype) or not isinstance(shape, tuple):
             raise ValueError("an array has no type or no shape")
         if dtype.kind == "O" and isinstance(content, list):
+            self.object_arrays += 1
+            if self.object_arrays > MAX_PICKLE_DEPTH:  # NumPy frees nested ones by recursion, and would crash
+                raise _RefusedError(f"has more than {MAX_PICKLE_DEPTH} arrays of objects")
             self.spend(64 * len(content))
             return np.fromiter(content, object, len(content)).reshape(shape)
+        if not isinstance(content, bytes | bytearray | str):
+            raise ValueError("an array's content is not bytes")
         self.spend(len(content))
         content = content.encode("latin-1") if isinstance(content, str) else content  # written by Python 2
         return np.frombuffer(content, dtype).copy().reshape(shape, order=order)
+
+    def collect(self, opcode: str, items: list[Any], stack: list[Any]) -> None:
+        """Make a container of the items, or add them to the one on top of the stack."""
+        if opcode.startswith("TUPLE"):
+            stack.append(tuple(items))
+        elif opcode == "LIST":
+            stack.append(items)
+        elif opcode == "FROZENSET":
+            stack.append(frozenset(map(self.key, items)))
+        elif opcode.startswith("APPEND"):
+            list.extend(stack[-1], items)
+        elif opcode == "ADDITEMS":
+            set.update(stack[-1], map(self.key, items))
+        else:
+            if opcode == "DICT":
+                stack.append({})
+            dict.update(stack[-1], zip(map(self.key, items[::2]), items[1::2], strict=True))
+
+    def key(self, key: Any) -> Any:
+        """Only what is quick to hash: nested tuples take exponential time, and numbers can be made to collide."""
+        self.number_keys += not isinstance(key, str)
+        if not isinstance(key, _ATOMS) or sys.getsizeof(key) > (4096 if isinstance(key, str) else 36):
+            raise _RefusedError("has a key that is not a short string or a small number")
+        if self.number_keys > MAX_FRAMES:
+            raise _RefusedError(f"has more than {MAX_FRAMES:,} numbers for keys")
+        return key
 
     def spend(self, size: int) -> None:
         self.spent += size
@@ -220,31 +256,6 @@ def _look_up(module: object, name: object) -> _Name:
     if name not in _ALLOWED.get(module, ()):
         raise _RefusedError(f"asks for {module[:60] + '.' + name[:60]!r}, which could run code")
     return _Name(name)
-
-
-def _collect(opcode: str, items: list[Any], stack: list[Any]) -> None:
-    """Make a container of the items, or add them to the one on top of the stack."""
-    if opcode.startswith("TUPLE"):
-        stack.append(tuple(items))
-    elif opcode == "LIST":
-        stack.append(items)
-    elif opcode == "FROZENSET":
-        stack.append(frozenset(map(_key, items)))
-    elif opcode.startswith("APPEND"):
-        list.extend(stack[-1], items)
-    elif opcode == "ADDITEMS":
-        set.update(stack[-1], map(_key, items))
-    else:
-        if opcode == "DICT":
-            stack.append({})
-        dict.update(stack[-1], zip(map(_key, items[::2]), items[1::2], strict=True))
-
-
-def _key(key: Any) -> Any:
-    """Only what is quick to hash: nested tuples take exponential time, and huge integers can be made to collide."""
-    if not isinstance(key, _ATOMS) or sys.getsizeof(key) > 4096 or (isinstance(key, int) and key.bit_length() > 64):
-        raise _RefusedError("has a key that is not a short string or a number")
-    return key
 
 
 def _check_expansion(result: object) -> None:

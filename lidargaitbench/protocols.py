@@ -184,7 +184,7 @@ class _Space:
         first: dict[bytes, int] = {}
         self.first = np.empty(count, np.intp)
         for index, embedding in enumerate(embeddings):
-            centred = embedding / np.float64(self.unit) - centre / self.unit + 0.0  # −0.0 becomes 0.0
+            centred = (embedding.astype(float) / self.unit - centre / self.unit).astype(dtype) + 0.0  # no −0.0
             self.rows[:, index, :channels] = centred.T
             self.first[index] = first.setdefault(hashlib.sha256(centred.tobytes()).digest(), index)
         for part in self.rows:
@@ -236,8 +236,8 @@ class _Walks:
         np.add.at(sums, rows, outcomes)
         weights = self.weights[:, present]
         counts = weights @ np.bincount(rows, minlength=len(present))
-        with np.errstate(invalid="ignore"):  # no probes: NaN
-            return np.tensordot(weights, 100 * sums, 1) / counts.reshape(-1, *[1] * (outcomes.ndim - 1))
+        counts[counts == 0] = np.nan  # no probes, no figure
+        return np.tensordot(weights, 100 * sums, 1) / counts.reshape(-1, *[1] * (outcomes.ndim - 1))
 
 
 def _outcomes(distance: np.ndarray, correct: np.ndarray) -> np.ndarray:
