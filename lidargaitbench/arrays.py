@@ -12,6 +12,7 @@ from .errors import DataError
 MAX_FRAMES = 20_000
 MAX_FRAME_POINTS = 1_000_000
 MAX_WALK_POINTS = 25_000_000
+MAX_VALUES = 1 << 27  # in nested lists, or in a file of images: 10,000 range views of 3 × 64 × 64
 MAX_COLUMNS = 16  # a wider array is more likely transposed or flattened than rich in features
 
 UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001}
@@ -38,6 +39,12 @@ def as_array(values: Any, name: str, dtype: type | None = None) -> np.ndarray:
 
 def as_numbers(values: Any, name: str) -> np.ndarray:
     """A rectangular array of real numbers."""
+    size, first = 1, values
+    for _ in range(4):  # lists can repeat one array any number of times, so measure them before copying
+        if isinstance(first, list | tuple) and first:
+            size, first = size * len(first), first[0]
+    if first is not values and size * (first.size if isinstance(first, np.ndarray) else 1) > MAX_VALUES:
+        raise DataError(f"{name}: these lists hold more than {MAX_VALUES:,} numbers. Give fewer, or one array.")
     # Left to guess a list's type, NumPy would widen every entry to the length of its longest string.
     array = as_array(values, name, None if hasattr(values, "dtype") else float)
     if array.dtype.kind not in "biuf":

@@ -79,10 +79,10 @@ class Ragged:
         self.lengths = np.array(index["lengths"], np.int64)
         self._starts = np.cumsum(self.lengths) - self.lengths
         shape, dtype = (self.lengths.sum(), *index["shape"]), np.dtype(index["dtype"])
-        self._rows = np.asarray(np.memmap(path, dtype, "r", shape=shape)) if self._size else np.empty(shape, dtype)
+        self.rows = np.asarray(np.memmap(path, dtype, "r", shape=shape)) if self._size else np.empty(shape, dtype)
 
     def __getitem__(self, item: int) -> np.ndarray:
-        return self._rows[self._starts[item] :][: self.lengths[item]]
+        return self.rows[self._starts[item] :][: self.lengths[item]]
 
     def __reduce__(self) -> tuple:
         return Ragged, (self.path,)  # a DataLoader's worker maps the file again

@@ -1,8 +1,18 @@
 """Embeddings that learn nothing. A benchmark on which they do well does not measure gait."""
 
 import numpy as np
+from torch import Tensor, nn
 
 from .voxels import Frames, heading
+
+
+class RawVolume(nn.Module):
+    """The gait volume itself."""
+
+    inputs = ("volume",)
+
+    def forward(self, volume: Tensor) -> Tensor:
+        return volume.flatten(1)
 
 
 def _track(frames: Frames) -> np.ndarray:

@@ -31,7 +31,9 @@ def _lreid(root: Path, unit: str, up: str) -> Dataset:
     try:
         firsts = [frames[int(tracks[int(row)].split()[0])] for line in queries for row in line.split()]
     except (ValueError, IndexError) as error:
-        raise DataError(f"{info}: query_IDX.txt does not lead to tracks and frames ({error}). Copy it again.") from error
+        raise DataError(
+            f"{info}: query_IDX.txt does not lead to tracks and frames ({error}). Copy it again."
+        ) from error
     probes = {first.rpartition("F")[0] for first in firsts}
     test = [replace(walk, gallery=walk.name.replace("/", "") not in probes) for walk in test]
     notes: list[str] = []

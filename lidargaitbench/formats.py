@@ -119,6 +119,8 @@ def _parse_ply(data: bytes, name: str) -> np.ndarray:
         raise ValueError("its header does not start with the vertices")
     count = int(lines[starts[0]].split()[2])
     check_limit(name, count, MAX_FRAME_POINTS, "points in its header")
+    if any("list" in line.split()[1] for line in lines[starts[0] + 1 : starts[1]]):  # trimesh would take gigabytes
+        raise DataError(f"{name}: its vertices hold lists. Save them with plain properties only.")
     if not count:
         return np.empty((0, 3))
     if "ascii" in lines[1]:

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from .arrays import MAX_FRAMES, as_numbers, check_limit, describe
+from .arrays import MAX_FRAMES, MAX_VALUES, as_numbers, check_limit, describe
 from .errors import DataError
 from .pickles import load_pickle
 
-MAX_VALUES = 1 << 27  # in one file: 10,000 range views of 3 × 64 × 64
 SMPL_LENGTH = 85
 
 

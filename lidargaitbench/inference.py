@@ -13,9 +13,9 @@ from . import devices, protocols
 from .arrays import as_frames
 from .batches import Arrays, PreparedWalks, for_testing, frame_count, stack, to_network
 from .errors import DataError
-from .files import read_walk
 from .inputs import CENTRED, make, needs_position, representation
 from .layers import folded
+from .layouts import Files, walk_at
 from .plausibility import check_person, is_centred
 from .progress import bar, parallel, say
 from .training import checked
@@ -30,6 +30,7 @@ VALUES_PER_FRAME = 4096  # a larger input, such as a volume, counts as several f
 class Embedded(NamedTuple):
     walks: list[Walk]
     embeddings: np.ndarray
+    empty_frames: int = 0  # that were skipped
 
 
 class Embedder:
@@ -71,18 +72,23 @@ class Embedder:
         return embeddings
 
     def prepared(self, walks: PreparedWalks) -> Embedded:
-        return Embedded(walks.walks, self(walks.stored, walks.walks, walks.frames))
+        empty_frames = max(array.empty_frames for array in walks.arrays.values())
+        return Embedded(walks.walks, self(walks.stored, walks.walks, walks.frames), empty_frames)
 
 
-def lone_walk(walk: Any, name: str = "the walk") -> Walk:
+def lone_walk(walk: Any, name: str = "the walk", needs_position: bool = False) -> Walk:
     """A walk given by its path or as frames, checked to be a person."""
-    if isinstance(walk, str | Path):
-        return Walk("", "", str(walk), InMemory(read_walk(walk)))
-    if getattr(walk, "ndim", 3) == 2 and walk.dtype != object:
+    walk = walk_at(Path(walk)) if isinstance(walk, str | Path) else walk
+    if isinstance(walk, Files):
+        name, frames = walk.name, walk.read("points")
+    elif getattr(walk, "ndim", 3) == 2 and walk.dtype != object:
         raise DataError(f"{name} has shape {tuple(walk.shape)}, which is one frame. A walk is a list of frames.")
-    if not (frames := as_frames(walk, name)):
-        raise DataError(f"{name} has no points.")
-    check_person(frames, name)
+    else:
+        check_person(frames := as_frames(walk, name), name)
+    if not frames:
+        raise DataError(f"{name}: it has no points, apart from any NaN or (0, 0, 0).")
+    if needs_position and is_centred(frames):
+        raise DataError(f"{name}: {CENTRED}.")
     return Walk("", "", name, InMemory(frames))
 
 
@@ -99,9 +105,7 @@ def embed(model: nn.Module, walks: Sequence[Any], device: str | None = None) -> 
     preprocessing = replace(preprocessing, shipped_views=False)
 
     def prepare(item: int) -> Arrays:
-        walk = lone_walk(walks[item], f"walk {item}")
-        if needs_position(names, preprocessing) and is_centred(walk.source.read("points")):
-            raise DataError(f"{walk.name}: {CENTRED}.")
+        walk = lone_walk(walks[item], f"walk {item}", needs_position(names, preprocessing))
         return {name: make(name, walk, preprocessing) for name in names}
 
     prepared = list(parallel(prepare, range(len(walks)), "Preparing"))

@@ -21,6 +21,7 @@ from .walks import KINDS, Dataset, Walk
 VERSION = 1  # raise it when any prepared array changes
 MAX_FRAMES = 720  # of a walk; later ones are not used
 SPARSE_POINTS = 400  # frames with fewer often miss the feet or the chest
+SPARSE_WINDOW = 30  # and it takes more of them to fill a volume
 CENTRED = (
     "the frames were centred on the person, so they have lost their heading and their line of sight "
     "(lidargait++, pointnet and pointmlp can still use them)"
@@ -62,9 +63,8 @@ class Preprocessing:
         """The default for training on this data."""
         chosen = Preprocessing.default(scale, data.like)
         sparse = data.layout != "sustech1k" and data.profile.points_per_frame < SPARSE_POINTS
-        # A simulation's files hold this kit's own projections.
-        shipped_views = not data.simulation and data.share_with("range_views") >= 0.9
-        return replace(chosen, sparse=sparse, shipped_views=shipped_views).on(data)
+        window = SPARSE_WINDOW if sparse else chosen.window
+        return replace(chosen, sparse=sparse, window=window, shipped_views=data.has_own_views).on(data)
 
     def on(self, data: Dataset | None) -> "Preprocessing":
         """As applied to other walks. The authors' fixed spacing suits only their own sensor."""
@@ -127,7 +127,9 @@ def _points(frames: list[np.ndarray], walk: Walk, p: Preprocessing) -> np.ndarra
     # Padding by repetition is harmless: a repeat is picked only when every distinct point has been.
     padded = np.stack([np.resize(frame - frame.mean(axis=0), (longest, 3)) for frame in frames])
     order = farthest_points(torch.from_numpy(padded), p.points).numpy()
-    points = np.stack([all_[np.resize(o[: len(f)], p.points)] for all_, o, f in zip(padded, order, frames, strict=True)])
+    points = np.stack(
+        [all_[np.resize(o[: len(f)], p.points)] for all_, o, f in zip(padded, order, frames, strict=True)]
+    )
     return (points - points.mean(axis=1, keepdims=True)).astype(np.float16)
 
 

@@ -61,20 +61,27 @@ class Files:
     def kinds(self) -> Collection[str]:
         return self.paths
 
+    @property
+    def name(self) -> str:
+        paths = self.paths["points"]
+        return str(paths[0] if len(paths) == 1 else paths[0].parent)
+
     def _files(self, kind: str) -> list[Path]:
         paths = self.paths[kind]
         return frame_files(paths[0]) if paths[0].is_dir() else paths
 
     def stamp(self, kind: str) -> object:
         # The time of change also catches an edit that kept the size and the date.
-        facts = [(str(path), (stat := path.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path in self._files(kind)]
+        facts = [
+            (str(path), (stat := path.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path in self._files(kind)
+        ]
         return self.unit, self.up, facts
 
     def read(self, kind: str) -> Any:
         paths = self._files(kind)
         if kind != "points":
             return READERS[kind](paths[0])
-        name = str(paths[0] if len(paths) == 1 else self.paths[kind][0].parent)
+        name = self.name if self.layout == "own" else str(self.paths[kind][0])
         if self.layout in FILE_NAMES and len(paths) == 1 and paths[0].suffix.lower() == ".pkl":
             saved: Any = load_pickle(paths[0])
             frames = as_frames(saved, name)
@@ -86,6 +93,14 @@ class Files:
         if self.layout == "own":
             check_person(frames, name, unit=self.unit, up=self.up)
         return Scan(frames, empty=max(len(saved) - len(frames), 0))
+
+
+def walk_at(path: Path, unit: str = "m", up: str = "z") -> Files:
+    """One walk, to be read later."""
+    path = path.expanduser()
+    if not (paths := walk_files(path) if path.is_dir() else [path]):
+        raise DataError(f"{path}: this folder holds no frames. Give one walk's folder or file.")
+    return Files("own", {"points": paths}, unit, up)
 
 
 def _entries(folder: Path) -> list[os.DirEntry]:
@@ -127,7 +142,9 @@ def _layout_of(root: Path) -> str | None:
 def recognise(given: Path) -> tuple[str, Path]:
     """The layout, and the folder that holds the subjects, which may lie up to three levels inside the given one."""
     if not given.is_dir():
-        raise DataError(f"{given}: {'this is a file, not' if given.exists() else 'there is no such folder for'} a dataset.")
+        raise DataError(
+            f"{given}: {'this is a file, not' if given.exists() else 'there is no such folder for'} a dataset."
+        )
     level = [given]
     for _ in range(4):
         found = [(layout, folder) for folder in level if (layout := _layout_of(folder))]
@@ -165,7 +182,8 @@ def _holds_a_walk(path: Path) -> bool:
     try:
         return np.load(path, mmap_mode="r").ndim == 3
     except (ValueError, OSError, EOFError, OverflowError):
-        return b"'|O'" in path.open("rb").read(128)  # frames of different lengths; anything else is reported on reading
+        with path.open("rb") as file:  # frames of different lengths; anything else is reported on reading
+            return b"'|O'" in file.read(128)
 
 
 def own_walks(folder: Path, depth: int = 2) -> list[tuple[tuple[str, ...], list[Path]]]:

@@ -32,6 +32,13 @@ def bar(label: str, total: int, unit: str, done: int = 0) -> tqdm:
     return tqdm(desc=label, total=total, initial=done, unit=f" {unit}", **options)
 
 
+def tracked(walks: Sequence[Item], label: str) -> Iterator[Item]:
+    with bar(label, len(walks), "walks") as shown:
+        for walk in walks:
+            yield walk
+            shown.update()
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -59,7 +59,9 @@ def _draw(row: np.ndarray, column: np.ndarray, nearness: np.ndarray) -> np.ndarr
     top, left = row.astype(np.intp), column.astype(np.intp)
     height, width = top.max() + 2, left.max() + 2
     corners = np.array([[0], [1]], np.float32)
-    squared = ((row - top.astype(np.float32) - corners) ** 2)[:, None] + (column - left.astype(np.float32) - corners) ** 2
+    squared = ((row - top.astype(np.float32) - corners) ** 2)[:, None] + (
+        column - left.astype(np.float32) - corners
+    ) ** 2
     opacity = np.clip(DOT_RADIUS - np.sqrt(squared), 0, 0.999).reshape(4, -1)
     pixel = (top * width + left + np.array([[0], [1], [width], [width + 1]])).ravel()
     weight = -np.log1p(-opacity)

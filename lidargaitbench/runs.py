@@ -5,7 +5,7 @@ import hashlib
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from torch import nn
 
 from . import devices, models, weights
 from .batches import PreparedWalks, TrainingBatches
-from .cache import Ragged, cache_folder, key_of
+from .cache import Ragged, key_of
 from .errors import DataError, GaitError, TrainingError
 from .inputs import Preparation, Preprocessing, obstacle, preparations, representation
 from .progress import is_leader, say
@@ -80,6 +80,7 @@ class Run:
     cache: Path
     init: str | Path | None = None
     out: Path | None = None  # by default a folder in the cache, named by the key
+    _final: Path | None = field(default=None, init=False)
 
     @staticmethod
     def of(network: Network, data: Dataset, scale: str, cache: Path, seed: int = 0, recipe: str | None = None) -> "Run":
@@ -182,6 +183,12 @@ class Run:
 
     def train(self, device: torch.device) -> Path:
         """Do whatever is left of the run, and return its final weights."""
+        self._final = self._final or self._train(device)
+        return self._final
+
+    def _train(self, device: torch.device) -> Path:
+        if final := self.progress()[1] if devices.processes() == 1 else None:
+            return final
         with devices.leader_first():
             walks = PreparedWalks.open(self.preparations, self.cache)
         key = self._key(list(walks.arrays.values()))
@@ -235,27 +242,15 @@ class Run:
 
 
 def requested(
-    model: Network,
-    data: Dataset,
-    out: str | Path | None = None,
-    *,
-    scale: str | None = None,
-    steps: int | None = None,
-    batch: tuple[int, int] | None = None,
-    lr: float | None = None,
-    seed: int = 0,
-    init: str | Path | None = None,
-    cache: str | Path | None = None,
+    model: Network, data: Dataset, cache: Path, scale: str | None, seed: int, init: str | Path | None, tuning: dict
 ) -> Run:
-    """The run that `train` was asked for."""
+    """The run that `train` was asked for. A setting of None is the recipe's own."""
     if seed < 0:
         raise GaitError(f"The seed must be 0 or more, not {seed}.")
     start = weights.card_of(weights.load(init, data=data)) if init and isinstance(model, str) else {}
-    scale = scale or getattr(model, "card", start).get("scale") or data.default_scale
-    run = Run.of(model, data, scale, cache_folder(cache), seed)
-    changes: dict[str, Any] = {"steps": steps, "batch": batch and tuple(batch), "lr": lr}
-    recipe = replace(run.recipe, **{name: value for name, value in changes.items() if value is not None})
-    run = replace(run, recipe=recipe, init=init, out=None if out is None else Path(out).expanduser())
+    run = Run.of(model, data, scale or getattr(model, "card", start).get("scale") or data.default_scale, cache, seed)
+    recipe = replace(run.recipe, **{name: value for name, value in tuning.items() if value is not None})
+    run = replace(run, recipe=replace(recipe, batch=(recipe.batch[0], recipe.batch[1])), init=init)
     if reason := obstacle(run.inputs, run.preprocessing, data, data.train):
         raise DataError(f"{data.origin}: cannot train {run.name}, since {reason}.")
     return run

@@ -27,10 +27,18 @@ class Official(NamedTuple):
 
 OFFICIAL = {
     "sustech1k": Official(
-        "SUSTech1K", "8eab18537a85e1da5ff4ca94bbbf3ab6b9489ed91aac828abc5813141504a375", "9155c7d2131621e507edc476", 19_213, 25_223
+        "SUSTech1K",
+        "8eab18537a85e1da5ff4ca94bbbf3ab6b9489ed91aac828abc5813141504a375",
+        "9155c7d2131621e507edc476",
+        19_213,
+        25_223,
     ),
     "freegait": Official(
-        "FreeGait", "799f974d18883a88dc26f4db25522f25ed571a66287e2367db2215f46453802b", "76af4d240eb1be97ae018df7", 4_262, 11_921
+        "FreeGait",
+        "799f974d18883a88dc26f4db25522f25ed571a66287e2367db2215f46453802b",
+        "76af4d240eb1be97ae018df7",
+        4_262,
+        11_921,
     ),
 }
 

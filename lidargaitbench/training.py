@@ -19,7 +19,10 @@ from .recipes import Recipe
 
 SAVE_SECONDS = 120
 CHECK_STEPS = 50  # looking at the loss makes a GPU wait, so it is done rarely
-METRIC_LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"triplet": triplet_loss, "contrastive": contrastive_loss}
+METRIC_LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "triplet": triplet_loss,
+    "contrastive": contrastive_loss,
+}
 
 
 def learning_rate(recipe: Recipe, step: int) -> float:

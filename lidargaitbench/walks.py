@@ -130,9 +130,11 @@ class Dataset:
     def fingerprint(self) -> str:
         return key_of([[walk.name for walk in walks] for walks in (self.train, self.test)])[:12]
 
-    def share_with(self, kind: str) -> float:
+    @cached_property
+    def has_own_views(self) -> bool:
+        """Whether nearly all walks come with the dataset's range views. A simulation's are this kit's projections."""
         walks = self.train + self.test
-        return sum(kind in walk.source.kinds for walk in walks) / max(len(walks), 1)
+        return not self.simulation and sum("range_views" in walk.source.kinds for walk in walks) >= 0.9 * len(walks)
 
     @cached_property
     def profile(self) -> Profile:

@@ -140,7 +140,7 @@ def test_frames_are_listed_once_in_order_without_strays(tmp_path, frames, others
 
 def test_natural_order():
     names = ["1", "02", "10", "a", "a.2", "a.10", "B", "²"]
-    assert sorted(names[::-1], key=natural_key) == names
+    assert sorted(["a.10", "10", "²", "B", "02", "a.2", "a", "1"], key=natural_key) == names
 
 
 @pytest.mark.parametrize(
@@ -221,6 +221,8 @@ BAD_FILES = {
     "cut.pcd": (pcd(2, bytes(12), "binary"), "claims 2 points"),
     "billion.ply": (ply(10**9, b"1 2 3\n"), "1,000,000,000 points"),
     "cut.ply": (ply(2, b"1 2 3\n3 0 0 0\n", faces=1), "header claims"),
+    "lists.ply": (ply(1, b"1 2 3 0\n").replace(b"end_", b"property list uchar int a\nend_"), "hold lists"),
+    "repeated.pkl": ([[np.zeros(10**5, "u1")] * 1400], "lists hold more than"),
     "cut binary.ply": (ply(2, bytes(12), "binary_little_endian"), "cut short"),
     "billion.npy": (npy_header((10**9, 3)), "claims the shape"),
     "billion frames.npy": (npy_header((10**9, 0, 3)), "1,000,000,000 frames"),

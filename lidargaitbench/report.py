@@ -1,0 +1,232 @@
+"""A result as terminal text, Markdown, LaTeX, CSV and JSON, and the combined report of a folder of them."""
+
+import csv
+import io
+import json
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import plots
+from .cache import write_bytes
+from .progress import say
+from .tables import TABLES
+
+Result = dict[str, Any]
+PROTOCOLS = {
+    "official": "official protocol (the gallery is one other view)",
+    "pooled": "pooled protocol (the gallery is all views at once)",
+    "gallery-probe": "gallery-probe protocol",
+}
+LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "|": r"\textbar{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+}
+INDENT = "  "
+
+
+class Grid(NamedTuple):
+    heading: str
+    lines: list[list[str]]  # the first is the header; an indented one belongs to the row above it
+
+
+def _value(cell: dict[str, Any]) -> str:
+    if cell["measured"] is None:
+        return "-"
+    return f"{cell['measured']:.1f}" if cell["interval"] else f"{cell['measured']:.4g}"
+
+
+def _interval(cell: dict[str, Any]) -> str:
+    return "{:.0f}-{:.0f}".format(*cell["interval"]) if cell["interval"] and None not in cell["interval"] else ""
+
+
+def _published(cell: dict[str, Any]) -> str:
+    return "" if cell["published"] is None else f"{cell['published']:.2f}{'*' * ('averaging_unknown' in cell)}"
+
+
+DETAILS: dict[str, Callable[[dict[str, Any]], str]] = {
+    "95% interval": _interval,
+    "s.d. over seeds": lambda cell: f"{cell['std']:.1f}" if "std" in cell else "",
+    "published": _published,
+    "difference": lambda cell: f"{cell['difference']:+.2f}" if "difference" in cell else "",
+}
+
+
+def _scores_grid(heading: str, rows: list[dict[str, Any]]) -> Grid:
+    shown = {
+        c: 0
+        for row in rows
+        for c, cell in row["cells"].items()
+        if (cell["measured"], cell["published"]) != (None, None)
+    }
+    lines = [["", *shown]]
+    for row in rows:
+        cells = [row["cells"].get(column, {"measured": None, "interval": None, "published": None}) for column in shown]
+        lines.append([row["name"], *map(_value, cells)])
+        lines += [[INDENT + label, *texts] for label, of in DETAILS.items() if any(texts := list(map(of, cells)))]
+    return Grid(heading, lines)
+
+
+def grids(result: Result) -> Iterator[Grid]:
+    groups = defaultdict(list)
+    for row in result["rows"]:
+        if "skipped" not in row:
+            groups[row["data"], row["protocol"]].append(row)
+    for (data, protocol), rows in groups.items():
+        heading = f"{data}: {PROTOCOLS[protocol]}"
+        heading = heading[0].upper() + heading[1:] if result["simulated"] else heading
+        yield _scores_grid(f"{heading}. Columns: {result['sweep']['axis']}" if "sweep" in result else heading, rows)
+        for row in rows:
+            if matrix := row.get("matrix"):
+                lines = [
+                    [view, *map(_value, line)] for view, line in zip(matrix["views"], matrix["cells"], strict=True)
+                ]
+                yield Grid(f"{row['name']}, {protocol}: probe view by gallery view", [["", *matrix["views"]], *lines])
+        pairs = [
+            [
+                f"{pair['name']} less {pair['less']}",
+                f"{pair['measured']:+.1f}",
+                "{:+.1f} to {:+.1f}".format(*pair["interval"]),
+            ]
+            for pair in result.get("paired", ())
+            if (pair["data"], pair["protocol"]) == (data, protocol)
+        ]
+        if pairs:
+            yield Grid(f"Paired differences, {protocol}", [["", "Rank-1", "95% interval"], *pairs])
+
+
+def notes(result: Result) -> list[str]:
+    rows = result["rows"]
+    cells = [cell for row in rows for cell in row["cells"].values()]
+    lines = list(result["notes"])
+    lines += [
+        f"{r['name']} is skipped{f' on ' + r['data'] if r['data'] else ''}: {r['skipped']}."
+        for r in rows
+        if "skipped" in r
+    ]
+    for source, sentence in (("shipped", "Shipped weights"), ("given", "Weights from a checkpoint, not trained here")):
+        if names := {row["name"]: 0 for row in rows if row.get("weights") == source}:
+            lines.append(f"{sentence}: {', '.join(names)}.")
+    if any(cell["published"] is not None for cell in cells):
+        lines.append("Published figures are quoted from the papers: real data, full width, under the protocol shown.")
+        if not any("difference" in cell for cell in cells):
+            lines[-1] += " They are for orientation only; this run does not reproduce them."
+    if any("averaging_unknown" in cell for cell in cells):
+        lines.append("A figure marked * was averaged in a way that its paper does not state; no difference is taken.")
+    if cells:
+        seeds = len(result["provenance"]["seeds"])
+        lines.append(
+            "Intervals are a bootstrap over probe subjects, and leave out the variation between training runs."
+            + (f" Trained rows are means of {seeds} seeds." if seeds > 1 else "")
+        )
+    return lines
+
+
+def _one_line(words: str) -> str:
+    return "".join(char if char.isprintable() else " " for char in words)
+
+
+def text(result: Result) -> str:
+    parts = [textwrap.fill(_one_line(result["title"]), 120)]
+    for grid in grids(result):
+        lines = [list(map(_one_line, line)) for line in grid.lines]
+        first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+        body = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in lines]
+        parts.append("\n".join([_one_line(grid.heading), *body]))
+    parts.append("\n".join(textwrap.fill(_one_line(note), 120, subsequent_indent=INDENT) for note in notes(result)))
+    return "\n\n".join(parts) + "\n"
+
+
+def _markdown(words: str) -> str:
+    escaped = re.sub(r"[\\`*_\[\]<>|&#~$!]|^[-+](?= )|(?<=^\d)[.)](?= )", r"\\\g<0>", _one_line(words))
+    return re.sub(f"^{INDENT}", "&emsp;", escaped)
+
+
+def markdown(result: Result, level: int = 1, picture: bool = False) -> str:
+    parts = [f"{'#' * level} {_markdown(result['title'])}"]
+    for grid in grids(result):
+        header, *body = ("| " + " | ".join(map(_markdown, line)) + " |" for line in grid.lines)
+        parts += [
+            f"**{_markdown(grid.heading)}**",
+            "\n".join([header, "|---|" + "--:|" * (len(grid.lines[0]) - 1), *body]),
+        ]
+    if picture:
+        parts.append(f"![{result['table']}]({result['table']}.png)")
+    parts.append("\n".join(f"- {_markdown(note)}" for note in notes(result)))
+    return "\n\n".join(parts) + "\n"
+
+
+def _latex(words: str) -> str:
+    return re.sub(f"^{INDENT}", r"\\quad ", "".join(LATEX.get(char, char) for char in _one_line(words)))
+
+
+def latex(result: Result) -> str:
+    """One float for each grid, needing no package. The notes follow the last."""
+    parts = []
+    for grid in grids(result):
+        header, *body = (" & ".join(map(_latex, line)) + r" \\" for line in grid.lines)
+        caption = rf"\caption{{{_latex(result['title'])}. {_latex(grid.heading)}.}}"
+        columns = len(grid.lines[0]) - 1
+        size = r"\scriptsize\setlength{\tabcolsep}{2pt}" if columns > 6 else r"\small"
+        parts += [r"\begin{table*}", rf"\centering{size}", caption, rf"\begin{{tabular}}{{l{'r' * columns}}}"]
+        parts += [r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", r"\end{table*}"]
+    footnotes = rf"\par\smallskip{{\footnotesize {' '.join(map(_latex, notes(result)))}\par}}"
+    return "\n".join([*parts[:-1], footnotes, *parts[-1:]]) + "\n"
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+
+def comma_separated(result: Result) -> str:
+    """One line for each cell."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)
+    fields = ["measured", "low", "high", "std", "published", "difference"]
+    writer.writerow(["table", "scale", "simulated", "data", "protocol", "row", "column", *fields, "skipped"])
+    for row in result["rows"]:
+        cells = dict(row["cells"]) or {"": {}}
+        if matrix := row.get("matrix"):
+            for probe, line in zip(matrix["views"], matrix["cells"], strict=True):
+                cells |= {f"{probe} against {view}": cell for view, cell in zip(matrix["views"], line, strict=True)}
+        for column, cell in cells.items():
+            flat = cell | dict(zip(("low", "high"), cell.get("interval") or (), strict=False))
+            start = [result["table"], result["scale"], result["simulated"], row["data"], row["protocol"], row["name"]]
+            writer.writerow(map(_inert, [*start, column, *map(flat.get, fields), row.get("skipped")]))
+    return buffer.getvalue()
+
+
+def _write_text(path: Path, content: str) -> None:
+    write_bytes(path, content.encode(errors="replace"))
+
+
+def write(result: Result, folder: Path) -> None:
+    """All formats of one result, and the folder's combined report."""
+    name = result["table"]
+    picture = plots.draw_result(result, folder / f"{name}.png")
+    _write_text(folder / f"{name}.json", json.dumps(result, indent=1, allow_nan=False) + "\n")
+    _write_text(folder / f"{name}.md", markdown(result, picture=picture))
+    _write_text(folder / f"{name}.tex", latex(result))
+    _write_text(folder / f"{name}.csv", comma_separated(result))
+    combine(folder)
+
+
+def combine(folder: Path) -> None:
+    sections = ["# Results\n\nWritten by lidargaitbench from the JSON files in this folder.\n"]
+    for path in filter(Path.is_file, (folder / f"{name}.json" for name in TABLES)):
+        try:
+            sections.append(markdown(json.loads(path.read_bytes()), 2, path.with_suffix(".png").is_file()))
+        except (ValueError, LookupError, TypeError):
+            say(f"{path} is not a result that this release can read, and is left out of the report.")
+    _write_text(folder / "report.md", "\n".join(sections))
