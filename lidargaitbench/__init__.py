@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from .datasets import dataset
     from .experiments import reproduce
     from .export import simulate
-    from .files import read_walk
     from .inference import embed, identify
     from .inputs import Preprocessing
+    from .layouts import read_walk
     from .models import list_models
     from .protocols import score
     from .simulator import simulated
@@ -44,7 +44,7 @@ __all__ = [
 ]
 # Searched in this order, so that a name which needs no torch does not wait for it.
 _MODULES = (
-    "files",
+    "layouts",
     "protocols",
     "simulator",
     "datasets",

@@ -49,7 +49,7 @@ class PreparedWalks(torch.utils.data.Dataset):
     def __init__(self, arrays: Mapping[str, Ragged], walks: Sequence[Walk], frames: int | None = None) -> None:
         self.arrays, self.frames = arrays, frames
         self.rows = np.flatnonzero(np.all([array.lengths > 0 for array in arrays.values()], axis=0))
-        self.walks = [walks[row] for row in self.rows]
+        self.walks = [walks[row] for row in self.rows.tolist()]
         self.subjects, self.labels = np.unique([walk.subject for walk in self.walks], return_inverse=True)
 
     @staticmethod

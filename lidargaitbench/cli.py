@@ -5,7 +5,7 @@ import io
 import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from . import __version__
 from .errors import GaitError
@@ -28,62 +28,51 @@ def _batch(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def _shared() -> dict[str, argparse.ArgumentParser]:
+    """The options that several commands take."""
+    groups = {name: argparse.ArgumentParser(add_help=False) for name in ("units", "split", "device", "cache", "work")}
+    units, split, device, cache, work = (group.add_argument for group in groups.values())
+    units("--unit", type=str.lower, default="m", choices=("m", "cm", "mm"), help="of the points (default: m)")
+    units("--up", type=str.lower, default="z", choices=("z", "y", "x", "-y"), help="the upward axis (default: z)")
+    split("--split", metavar="FILE", help="JSON with TRAIN_SET and TEST_SET (default: the dataset's own)")
+    device("--device", help="cpu, cuda, cuda:1 and so on (default: a GPU if there is one)")
+    cache("--cache", metavar="DIR", help="for inputs and runs (default: ~/.cache/lidargaitbench)")
+    work("--scale", type=str.lower, choices=SCALES, help="default: paper on real data, small on simulated")
+    work("--dry-run", action="store_true", help="say what it would take in time, disk and memory, and stop")
+    return groups
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "lidargaitbench", description="Check, and build on, LiDAR gait recognition results."
-    )
+    parser = argparse.ArgumentParser("lidargaitbench", description="Check and build on LiDAR gait recognition results.")
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    units, split, device, cache, work = (argparse.ArgumentParser(add_help=False) for _ in range(5))
-    units.add_argument("--unit", default="m", choices=("m", "cm", "mm"), help="of the points (default: m)")
-    units.add_argument("--up", default="z", choices=("z", "y", "x", "-y"), help="the axis that points up (default: z)")
-    split.add_argument("--split", metavar="FILE", help="JSON with TRAIN_SET and TEST_SET (default: the dataset's own)")
-    device.add_argument("--device", help="cpu, cuda, cuda:1 and so on (default: a GPU if there is one)")
-    cache.add_argument("--cache", metavar="DIR", help="for inputs and runs (default: ~/.cache/lidargaitbench)")
-    work.add_argument("--scale", type=str.lower, choices=SCALES, help="default: paper on real data, small on simulated")
-    work.add_argument(
-        "--dry-run", action="store_true", help="say what it would take in time, disk and memory, and stop"
-    )
+    commands, shared = parser.add_subparsers(dest="command", required=True, metavar="COMMAND"), _shared()
 
-    def command(name: str, summary: str, example: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
-        epilog = f"example: lidargaitbench {name} {example}"
-        return commands.add_parser(name, help=summary, description=summary, epilog=epilog, parents=parents)
+    def command(name: str, summary: str, example: str, groups: str = "") -> Callable[..., object]:
+        epilog, parents = f"example: lidargaitbench {name} {example}", [shared[group] for group in groups.split()]
+        return commands.add_parser(name, help=summary, description=summary, epilog=epilog, parents=parents).add_argument
 
-    add = command("reproduce", "Run a paper's table.", "--table 1", work, split, units, device, cache).add_argument
+    add = command("reproduce", "Run a paper's table.", "--table 1", "work split units device cache")
     add("--table", metavar="ID", default="1", help="1 to 5, an id from --list, or all (default: 1)")
     add("--list", action="store_true", help="list the tables and their rows")
     add("--data", metavar="DIR", action="append", default=[], help="a dataset; may repeat (default: simulated)")
     add("--rows", metavar="NAME", nargs="+", default=[], help="only these rows, by their name or their model's")
     add("--retrain", action="store_true", help="train in place of using shipped weights; they go to OUT/checkpoints")
     add("--seeds", metavar="N", type=int, default=1, help="train each row N times, for a mean and a spread")
-    add(
-        "--checkpoint", metavar="ROW=FILE", type=_pair, action="append", default=[], help="score these weights in a row"
-    )
-    add(
-        "--subset",
-        metavar="COLUMN=FILE",
-        type=_pair,
-        action="append",
-        default=[],
-        help="the probes of a Table 5 column",
-    )
+    add("--checkpoint", metavar="ROW=FILE", type=_pair, action="append", default=[], help="score these weights")
+    add("--subset", metavar="COLUMN=FILE", type=_pair, action="append", default=[], help="a Table 5 column's probes")
     add("--out", metavar="DIR", default="results", help="for Markdown, CSV, LaTeX and JSON (default: results)")
 
-    add = command(
-        "check", "Say what a dataset is, and what is odd in it.", "my-scans", split, units, cache
-    ).add_argument
+    add = command("check", "Say what a dataset is, and what is odd in it.", "my-scans", "split units cache")
     add("data", metavar="DIR", help="the dataset; every file is read, and none is changed")
 
-    add = command("simulate", "Write the simulated benchmark in a real layout.", "sim --scale tiny").add_argument
+    add = command("simulate", "Write the simulated benchmark in a real layout.", "sim --scale tiny")
     add("folder", metavar="DIR", help="a new or empty folder")
     add("--like", type=str.lower, default="sustech1k", choices=("sustech1k", "freegait"), help="default: sustech1k")
     add("--scale", type=str.lower, default="small", choices=SCALES, help="default: small")
     add("--seed", type=int, default=0, help="another seed gives other people (default: 0)")
 
     example = "gaitcloud --data LReID --scale small"
-    add = command(
-        "train", "Train a network; run it again to resume.", example, work, split, units, device, cache
-    ).add_argument
+    add = command("train", "Train a network; run it again to resume.", example, "work split units device cache")
     add("model", metavar="MODEL", type=str.lower, help="gaitcloud, hmrnet, lidargait, lidargait++, gaitbase and more")
     add("--data", metavar="DIR", help="the dataset (default: simulated)")
     add("--out", metavar="DIR", help="the run's folder (default: runs/MODEL)")
@@ -94,32 +83,28 @@ def _parser() -> argparse.ArgumentParser:
     add("--init", metavar="WEIGHTS", help="start from these weights")
 
     example = "runs/gaitcloud --data LReID"
-    add = command(
-        "evaluate", "Score weights on a dataset's test set.", example, split, units, device, cache
-    ).add_argument
+    add = command("evaluate", "Score weights on a dataset's test set.", example, "split units device cache")
     add("weights", metavar="WEIGHTS", help=WEIGHTS)
     add("--data", metavar="DIR", help="the dataset (default: simulated)")
     add("--out", metavar="DIR", help="also write Markdown, CSV, LaTeX and JSON here")
 
-    add = command("embed", "Embed walks.", "gaitcloud-sim walk1 walk2 --out walks.npz", units, device).add_argument
+    add = command("embed", "Embed walks.", "gaitcloud-sim walk1 walk2 --out walks.npz", "units device")
     add("weights", metavar="WEIGHTS", help=WEIGHTS)
     add("walks", metavar="WALK", nargs="+", help=WALK)
     add("--out", metavar="FILE.npz", required=True, help="gets `embeddings`, and labels taken from the paths")
 
     example = "gaitcloud-sim --gallery people walk1"
-    add = command("identify", "Name the nearest subjects in a gallery.", example, units, device).add_argument
+    add = command("identify", "Name the nearest subjects in a gallery.", example, "units device")
     add("weights", metavar="WEIGHTS", help=WEIGHTS)
     add("walks", metavar="WALK", nargs="+", help=WALK)
     add("--gallery", metavar="DIR", required=True, help="a folder of <subject>/<walk>")
     add("--top", type=int, default=3, help="how many subjects to show (default: 3)")
 
-    add = command("score", "Score embeddings made anywhere.", "embeddings.npz").add_argument
+    add = command("score", "Score embeddings made anywhere.", "embeddings.npz")
     add("file", metavar="FILE.npz", help="with embeddings and subject, and either condition and view, or is_gallery")
     add("--protocol", choices=("official", "pooled", "gallery-probe"), help="default: each that the labels allow")
 
-    add = command(
-        "show", "Draw a walk, its gait volume and its range view.", "walk1 --out walk.png", units
-    ).add_argument
+    add = command("show", "Draw a walk, its gait volume and its range view.", "walk1 --out walk.png", "units")
     add("walk", metavar="WALK", help=WALK)
     add("--out", metavar="FILE.png", required=True, help="the picture")
     return parser

@@ -4,6 +4,7 @@ import io
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -107,10 +108,9 @@ def score(args: Namespace) -> None:
     arrays = load_npz(Path(args.file))
     if missing := [name for name in ("embeddings", "subject") if name not in arrays]:
         raise DataError(f"{args.file}: it has no `{missing[0]}`, only {', '.join(arrays) or 'nothing'}.")
-    labels = {name: arrays.get(name) for name in ("subject", "condition", "view", "is_gallery")}
-    allowed = ["official", "pooled"] * ("condition" in arrays and "view" in arrays) + ["gallery-probe"] * (
-        "is_gallery" in arrays
-    )
+    labels: dict[str, Any] = {name: arrays.get(name) for name in ("subject", "condition", "view", "is_gallery")}
+    allowed = ["official", "pooled"] if "condition" in arrays and "view" in arrays else []
+    allowed += ["gallery-probe"] if "is_gallery" in arrays else []
     for protocol in [args.protocol] if args.protocol else allowed or ["official"]:
         try:
             scores = protocols.measure(arrays["embeddings"], **labels, protocol=protocol, names=arrays.get("walk"))

@@ -121,8 +121,9 @@ class Plan:
                 seconds, needed = _step_cost(run, stored, walks, self.device)
             weights = 4 * sum(value.numel() for value in run.untrained().state_dict().values())
             self._add(
-                f"train {run.name} on {run.data.label}, {recipe.steps - done:,} steps of {subjects} x {recipe.batch[1]} "
-                f"({recipe.optimiser}, rate {recipe.lr:g}; {size(needed)} of memory in bfloat16)",
+                f"train {run.name} on {run.data.label}, {recipe.steps - done:,} steps "
+                f"of {subjects} x {recipe.batch[1]} ({recipe.optimiser}, rate {recipe.lr:g}; "
+                f"{size(needed)} of memory in bfloat16)",
                 seconds * (recipe.steps - done),
                 weights * (4 + recipe.snapshots),
             )

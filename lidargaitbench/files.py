@@ -11,24 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import MAX_FRAMES, MAX_WALK_POINTS, as_frames, as_numbers, check_limit, to_metres_z_up
+from .arrays import MAX_FRAMES, MAX_WALK_POINTS, as_frames, as_numbers, check_limit
 from .errors import DataError
 from .formats import FRAME_SUFFIXES, load_npy, load_npz, read_frame
 from .pickles import file_size, load_pickle
-from .plausibility import check_person
-
-__all__ = [
-    "FRAME_SUFFIXES",
-    "WALK_SUFFIXES",
-    "as_frames",
-    "frame_files",
-    "natural_key",
-    "read_frame",
-    "read_frames",
-    "read_walk",
-    "to_metres_z_up",
-    "walk_files",
-]
 
 WALK_SUFFIXES = (".pkl", ".npy", ".npz")
 MAX_WALK_BYTES = 1 << 30  # of all the frame files of one walk
@@ -36,25 +22,6 @@ MAX_WALK_BYTES = 1 << 30  # of all the frame files of one walk
 _NOT_A_FRAME = re.compile(
     r"(read_?me|licen[cs]e|notes?|info|meta(data)?|times(tamps)?|calib\w*|poses|labels?)(\b|[\d_])"
 )
-
-
-def read_walk(path: str | Path, unit: str = "m", up: str = "z") -> list[np.ndarray]:
-    """One person's walk, as float32 (N, 3) frames in metres with z up.
-
-    `path` is a folder of frames, a walk's folder of SUSTech1K or FreeGait, or one file. `unit` (m, cm, mm) and `up`
-    (x, y, z, -y) say how the points were saved.
-    """
-    path = Path(path).expanduser()
-    paths = walk_files(path) if path.is_dir() else [path]
-    if not paths:
-        raise DataError(
-            f"{path}: this folder holds no frames ({', '.join(FRAME_SUFFIXES)}). Give one walk's folder or file."
-        )
-    frames = to_metres_z_up(read_frames(paths), unit, up)
-    if not frames:
-        raise DataError(f"{path}: this walk has no points, apart from any NaN or (0, 0, 0). Check how it was saved.")
-    check_person(frames, str(path), unit=unit, up=up)
-    return frames
 
 
 def read_frames(paths: Sequence[Path]) -> list[np.ndarray]:

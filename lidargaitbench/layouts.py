@@ -15,6 +15,7 @@ from . import images
 from .arrays import as_frames, to_metres_z_up
 from .errors import DataError
 from .files import WALK_SUFFIXES, frame_files, natural_key, read_frames, walk_files
+from .formats import FRAME_SUFFIXES
 from .pickles import load_pickle
 from .plausibility import check_person
 from .walks import Scan, Walk
@@ -99,8 +100,20 @@ def walk_at(path: Path, unit: str = "m", up: str = "z") -> Files:
     """One walk, to be read later."""
     path = path.expanduser()
     if not (paths := walk_files(path) if path.is_dir() else [path]):
-        raise DataError(f"{path}: this folder holds no frames. Give one walk's folder or file.")
+        suffixes = ", ".join(FRAME_SUFFIXES)
+        raise DataError(f"{path}: this folder holds no frames ({suffixes}). Give one walk's folder or file.")
     return Files("own", {"points": paths}, unit, up)
+
+
+def read_walk(path: str | Path, unit: str = "m", up: str = "z") -> list[np.ndarray]:
+    """One person's walk, as float32 (N, 3) frames in metres with z up.
+
+    `path` is a folder of frames, a walk's folder of SUSTech1K or FreeGait, or one file. `unit` (m, cm, mm) and `up`
+    (x, y, z, -y) say how the points were saved.
+    """
+    if not (frames := walk_at(Path(path), unit, up).read("points")):
+        raise DataError(f"{path}: this walk has no points, apart from any NaN or (0, 0, 0). Check how it was saved.")
+    return list(frames)
 
 
 def _entries(folder: Path) -> list[os.DirEntry]:
@@ -208,7 +221,8 @@ def list_walks(root: Path, layout: str, unit: str, up: str) -> list[Walk]:
     if layout in FILE_NAMES:
         return list(_published_walks(root, layout, unit, up))
     return [
-        Walk(subject.name, *(*parts, "", "")[:2], source=Files(layout, {"points": paths}, unit, up))  # type: ignore[misc]
+        Walk(subject.name, condition, view, Files(layout, {"points": paths}, unit, up))
         for subject in subfolders(root)
         for parts, paths in own_walks(subject)
+        for condition, view, *_ in [(*parts, "", "")]
     ]

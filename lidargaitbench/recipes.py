@@ -68,7 +68,7 @@ OWN_NETWORK = "hmrnet"  # LidarGait's recipe with the frames in order, which sui
 TEST_FRAMES = {"lidargait-reprod": 10}
 
 # Narrow networks keep their losses and their frame order, and share one optimiser and one budget.
-_SHORT = {"small": (2500, (8, 4), 4), "tiny": (6, (4, 2), 2)}
+_SHORT = {"small": (1600, (8, 4), 4), "tiny": (6, (4, 2), 2)}
 _FEWER_FRAMES = {"3d-lidargait": 2}  # each of its frames costs a whole GaitCloud
 
 

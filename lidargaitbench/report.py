@@ -109,11 +109,9 @@ def notes(result: Result) -> list[str]:
     rows = result["rows"]
     cells = [cell for row in rows for cell in row["cells"].values()]
     lines = list(result["notes"])
-    lines += [
-        f"{r['name']} is skipped{f' on ' + r['data'] if r['data'] else ''}: {r['skipped']}."
-        for r in rows
-        if "skipped" in r
-    ]
+    for row in rows:
+        if "skipped" in row:
+            lines.append(f"{row['name']} is skipped{' on ' + row['data'] if row['data'] else ''}: {row['skipped']}.")
     for source, sentence in (("shipped", "Shipped weights"), ("given", "Weights from a checkpoint, not trained here")):
         if names := {row["name"]: 0 for row in rows if row.get("weights") == source}:
             lines.append(f"{sentence}: {', '.join(names)}.")

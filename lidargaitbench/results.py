@@ -55,7 +55,7 @@ class Scorer:
 
     def _with_subsets(self, data: Dataset, cache: Path) -> Dataset:
         cross, night = SUBSETS
-        if not any(column.probes in SUBSETS for column in self.table.columns):
+        if not any(column.probes == cross for column in self.table.columns):
             return data
         if night not in data.subsets:
             self._note(f"The paper's night walks are not published. Pass a list of them: --subset {night}=FILE.")

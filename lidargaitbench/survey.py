@@ -73,7 +73,7 @@ def check(data: Dataset) -> tuple[str, int]:
     if data.official_split:
         official = OFFICIAL[data.layout]
         lines.append(
-            f"The official split. The papers count {official.all_walks:,} walks, {official.test_walks:,} of them for testing."
+            f"The official split. The papers count {official.all_walks:,} walks, {official.test_walks:,} for testing."
         )
     kinds = Counter(kind for walk in walks for kind in walk.source.kinds)
     lines += [f"Walks with {KINDS[kind]}: {kinds[kind]:,}" for kind in KINDS if kinds[kind]]

@@ -12,9 +12,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lidargaitbench import arrays, files, formats, images
+from lidargaitbench import arrays, files, formats, images, read_walk
+from lidargaitbench.arrays import as_frames, to_metres_z_up
 from lidargaitbench.errors import DataError
-from lidargaitbench.files import as_frames, frame_files, natural_key, read_frame, read_frames, read_walk, to_metres_z_up
+from lidargaitbench.files import frame_files, natural_key, read_frames
+from lidargaitbench.formats import read_frame
 
 RANDOM = np.random.default_rng(0)
 WALK = [(RANDOM.random((40 + step, 3)) * (0.5, 0.4, 1.7) + (-7, step / 9, -1)).astype("f4") for step in range(11)]
