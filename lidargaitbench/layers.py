@@ -15,6 +15,8 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
+from . import winograd
+
 Network = TypeVar("Network", bound=nn.Module)
 
 
@@ -80,8 +82,11 @@ class Unit(nn.Module):
     def __init__(self, layer: nn.Linear | nn.Conv2d | nn.Conv3d, norm: nn.Module, relu: bool) -> None:
         super().__init__()
         self.layer, self.norm, self.relu = layer, norm, relu
+        self.kernels: winograd.Kernels | None = None  # kept only by a folded copy, whose weights stay as they are
 
     def forward(self, features: Tensor) -> Tensor:
+        if winograd.pays(self.layer, features):
+            return self.finish(winograd.convolve(self.layer, features, self.kernels))
         return self.finish(self.layer(features))
 
     def finish(self, features: Tensor) -> Tensor:
@@ -184,5 +189,5 @@ def folded(model: Network) -> Network:
         unit.layer.weight.movedim(0, -1).mul_(gain)
         bias = 0 if unit.layer.bias is None else unit.layer.bias
         unit.layer.bias = nn.Parameter(norm.bias + gain * (bias - norm.running_mean))
-        unit.norm = nn.Identity()
+        unit.norm, unit.kernels = nn.Identity(), {}
     return model.eval()

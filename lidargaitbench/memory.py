@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from . import winograd
 from .layers import Segment
 
 WEIGHT_COPIES = 4  # the weights, their gradients, and Adam's two moments (SGD has one)
@@ -76,6 +77,7 @@ def _is_weight(tensor: Tensor) -> bool:
 
 def flops(model: nn.Module, inputs: dict[str, Tensor]) -> int:
     """The operations in the convolutions and matrix products that embed one walk. A multiply-add is two."""
-    with _trial(model, inputs) as (model, walks), torch.no_grad(), FlopCounterMode(display=False) as counter:
+    counter = FlopCounterMode(display=False)
+    with _trial(model, inputs) as (model, walks), torch.no_grad(), winograd.disabled(), counter:
         model.eval()(**inputs)
     return counter.get_total_flops() // walks

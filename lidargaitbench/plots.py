@@ -27,7 +27,9 @@ def _figure(width: float, height: float, title: str) -> Any:
 
 def _save(figure: Any, path: Path) -> None:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=path.suffix[1:].lower() or "png", dpi=110)
+    if (kind := path.suffix[1:].lower()) not in ("png", "jpg", "pdf", "svg"):
+        raise GaitError(f"{path}: a picture's name must end in .png, .jpg, .pdf or .svg.")
+    figure.savefig(buffer, format=kind, dpi=110)
     write_bytes(path, buffer.getbuffer())
 
 

@@ -67,9 +67,14 @@ _RECIPE_OF = {model: recipe for recipe, models in _USERS.items() for model in mo
 OWN_NETWORK = "hmrnet"  # LidarGait's recipe with the frames in order, which suits any network
 TEST_FRAMES = {"lidargait-reprod": 10}
 
-# Narrow networks keep their losses and their frame order, and share one optimiser and one budget.
+# Narrow networks keep their losses and their frame order, and share one optimiser and one budget. They are far from
+# overfitting, so they do without augmentation.
 _SHORT = {"small": (1600, (8, 4), 4), "tiny": (6, (4, 2), 2)}
-_FEWER_FRAMES = {"3d-lidargait": 2}  # each of its frames costs a whole GaitCloud
+_SHORT_FRAMES = {
+    "3d-lidargait": 2,  # each of its frames costs a whole GaitCloud
+    "lidargait++": 8,  # its frames are cheap, and each says little
+    "gaitgraph": 10,  # its kernels span 9
+}
 
 
 def recipe_for(model: str, scale: str, layout: str, name: str | None = None) -> Recipe:
@@ -78,5 +83,6 @@ def recipe_for(model: str, scale: str, layout: str, name: str | None = None) -> 
     if scale == "paper":
         return recipe
     steps, batch, frames = _SHORT[scale]
-    short = replace(recipe, steps=steps, batch=batch, frames=_FEWER_FRAMES.get(model, frames), snapshots=0)
+    short = replace(recipe, steps=steps, batch=batch, frames=_SHORT_FRAMES.get(model, frames))
+    short = replace(short, snapshots=0, rescale=0.0, mirror=0.0)
     return replace(short, optimiser="adamw", lr=3e-3, weight_decay=0.05, schedule="one-cycle", milestones=())

@@ -55,6 +55,12 @@ class Walk:
     def name(self) -> str:
         return "/".join(part for part in (self.subject, self.condition, self.view) if part)
 
+    def read(self) -> list[np.ndarray]:
+        """The frames, each (N, 3)."""
+        if "points" not in self.source.kinds:
+            raise DataError(f"The walk {self.name} has no point file.")
+        return self.source.read("points")
+
     @property
     def position(self) -> float:
         """Where this walk's one window lies, from 0 to 1: random, yet the same in every run. A lone walk's is first."""
