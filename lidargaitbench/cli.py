@@ -1,6 +1,7 @@
 """The command line's arguments. Nothing heavy is imported until a command runs."""
 
 import argparse
+import ctypes
 import io
 import re
 import shlex
@@ -10,6 +11,7 @@ from collections.abc import Callable, Sequence
 from . import __version__
 from .errors import GaitError
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 SCALES = ("tiny", "small", "paper")
 WEIGHTS = "shipped weights such as gaitcloud-sim, a run's folder, or a checkpoint (OpenGait's too)"
 WALK = "a folder of frames, or one .pkl, .npy or .npz file"
@@ -110,12 +112,20 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _reuse_freed_memory() -> None:
+    """glibc hands freed memory back to the system, and paging it in again takes a sixth of a narrow network's step."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most that it allows
+        mallopt(M_TRIM_THRESHOLD, 1 << 30)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     arguments = _parser().parse_args(argv)
     arguments.line = shlex.join(["lidargaitbench", *argv])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name with accents must not stop an ASCII console
+    _reuse_freed_memory()
     try:
         from . import commands
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
-from . import winograd
+from . import norms, winograd
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -91,7 +91,7 @@ class Unit(nn.Module):
 
     def finish(self, features: Tensor) -> Tensor:
         """What follows the layer, for callers who have a cheaper way to its output."""
-        features = self.norm(features)
+        features = norms.normalise(self.norm, features) if norms.pays(self.norm, features) else self.norm(features)
         return features.relu_() if self.relu else features
 
 
@@ -164,14 +164,14 @@ class Segment(nn.Module):
     @contextmanager
     def _statistics_held(self) -> Iterator[None]:
         # The norms must still use the batch's statistics, so they stay in training mode, with no momentum.
-        norms = [(norm, norm.momentum) for norm in self.modules() if isinstance(norm, _BatchNorm)]
+        momenta = [(norm, norm.momentum) for norm in self.modules() if isinstance(norm, _BatchNorm)]
         counters = [(value, value.clone()) for name, value in self.named_buffers() if name.endswith("batches_tracked")]
-        for norm, _ in norms:
+        for norm, _ in momenta:
             norm.momentum = 0.0
         try:
             yield
         finally:
-            for norm, momentum in norms:
+            for norm, momentum in momenta:
                 norm.momentum = momentum
             for counter, value in counters:
                 counter.copy_(value)

@@ -1,4 +1,6 @@
-"""The fast convolution against the plain one."""
+"""The fast convolution and the fast batch norm against torch's own."""
+
+import copy
 
 import pytest
 import torch
@@ -7,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import lidargaitbench as gait
-from lidargaitbench import winograd
+from lidargaitbench import norms, winograd
 from lidargaitbench.layers import channels_last, conv, folded
 
 
@@ -51,3 +53,18 @@ def test_the_papers_networks_embed_as_they_do_plainly(name, tiny):
         assert sum(bool(getattr(unit, "kernels", None)) for unit in fast.modules()) >= 6
         with winograd.disabled():
             assert_near(embedding, model(**inputs))
+
+
+@given(st.sampled_from([4, 8]), st.sampled_from([(4, 4), (2, 8, 3), (16, 5)]), st.integers(1, 5), st.floats(-9, 9))
+def test_the_narrow_norm_matches_in_values_gradients_and_statistics(channels, sides, walks, offset):
+    torch.manual_seed(0)
+    norm = conv(len(sides), 1, channels).norm
+    nn.init.normal_(norm.weight), nn.init.normal_(norm.bias)
+    maps, mix = (torch.randn(walks, channels, *sides) + offset).requires_grad_(), torch.randn(walks, channels, *sides)
+    assert norms.pays(norm, maps)
+    other = copy.deepcopy(norm)
+    fast, plain = (
+        [output, *torch.autograd.grad(output, [maps, *layer.parameters()], mix), *layer.buffers()]
+        for layer, output in ((norm, norms.normalise(norm, maps).relu_()), (other, other(maps).relu_()))
+    )
+    torch.testing.assert_close(fast, plain, rtol=1e-4, atol=1e-4)
