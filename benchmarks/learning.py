@@ -11,7 +11,7 @@ import lidargaitbench as gait
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("models", nargs="*", default=gait.list_models())
-parser.add_argument("--steps", type=int, default=300)
+parser.add_argument("--steps", type=int, default=600)
 parser.add_argument("--subjects", type=int, default=30, help="of the test set")
 args = parser.parse_args()
 

@@ -107,6 +107,9 @@ class OpenGait:
         model = kind.__new__(kind)  # its constructor needs CUDA, DDP and a dataset
         torch.nn.Module.__init__(model)
         model.build_network(config)
+        if name == "lidargait++":  # its pooling fails on anything but float32
+            pool = model.pool
+            model.pool = lambda features, points: pool(features.float(), points)
         return model.to(self.device)
 
     def embed(self, model, inputs):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from . import sparse
 from .layers import PartLinear, Residual, conv, dense, max_over, max_over_time, one_channel, residuals, strip_pool
 
 
@@ -61,7 +62,10 @@ class GaitCloud(nn.Module):
         return self.describe(self.encode(volume))
 
     def encode(self, volumes: Tensor) -> Tensor:
-        return self.blocks(self.encoder(one_channel(volumes)))
+        if not sparse.pays(self.blocks[0].first, volumes):
+            return self.blocks(self.encoder(one_channel(volumes)))
+        stem, *blocks = self.encoder.children() if isinstance(self.encoder, LayerEncoder) else [self.encoder]
+        return sparse.encode(volumes[..., None], stem, [*blocks, *self.blocks])
 
     def describe(self, maps: Tensor) -> Tensor:
         return self.head(strip_pool(maps, self.parts) if self.pool is None else self.pool(maps))

@@ -22,7 +22,7 @@ from .training import checked
 from .walks import KINDS, Dataset, InMemory, Walk
 from .weights import inputs_of, preprocessing_of
 
-NARROW_PARAMETERS = 2_000_000  # such networks stay in float32, so their figures are the same on every machine
+NARROW_PARAMETERS = 2_000_000  # such networks stay in float32, so that machines agree on their figures
 FRAMES_AT_ONCE = {"cpu": 128, "cuda": 1024}
 VALUES_PER_FRAME = 4096  # a larger input, such as a volume, counts as several frames
 
@@ -37,9 +37,9 @@ class Embedder:
     """A network made ready for evaluation: a copy, with its batch norms folded."""
 
     def __init__(self, model: nn.Module, device: torch.device) -> None:
-        self.network, self.device = folded(model).to(device), device
         wide = sum(parameter.numel() for parameter in model.parameters()) > NARROW_PARAMETERS
-        self.bfloat16 = wide and devices.has_bfloat16(device)
+        self.device, self.bfloat16 = device, wide and devices.has_bfloat16(device)
+        self.network = folded(model, torch.bfloat16 if self.bfloat16 else torch.float32).to(device)
 
     @torch.inference_mode()
     def batch(self, walks: Sequence[Arrays]) -> np.ndarray:

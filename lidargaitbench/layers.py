@@ -178,8 +178,11 @@ class Segment(nn.Module):
 
 
 @torch.no_grad()
-def folded(model: Network) -> Network:
-    """A copy for evaluation, with the batch norm of every unit folded into the layer before it."""
+def folded(model: Network, dtype: torch.dtype = torch.float32) -> Network:
+    """A copy for evaluation, with the batch norm of every unit folded into the layer before it.
+
+    Those layers are stored channels-last and in `dtype`, which autocast would otherwise redo for each batch.
+    """
     model = copy.deepcopy(model)
     for unit in list(model.modules()):
         if not (isinstance(unit, Unit) and isinstance(norm := unit.norm, _BatchNorm)):
@@ -188,6 +191,7 @@ def folded(model: Network) -> Network:
         gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
         unit.layer.weight.movedim(0, -1).mul_(gain)
         bias = 0 if unit.layer.bias is None else unit.layer.bias
-        unit.layer.bias = nn.Parameter(norm.bias + gain * (bias - norm.running_mean))
+        unit.layer.weight = nn.Parameter(channels_last(unit.layer.weight.to(dtype)))
+        unit.layer.bias = nn.Parameter((norm.bias + gain * (bias - norm.running_mean)).to(dtype))
         unit.norm, unit.kernels = nn.Identity(), {}
     return model.eval()

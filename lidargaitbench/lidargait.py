@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from . import sparse
 from .layers import PartLinear, channels_last, conv, max_over_time, residuals, silhouette_frames, strip_pool, xavier
 
 
@@ -23,7 +24,11 @@ class FrameResNet(nn.Module):
         xavier(self)
 
     def embed(self, frames: Tensor, walks: int) -> Tensor:
-        return self.head(self.pool(self.blocks(self.stem(frames)), walks))
+        if sparse.pays(self.stem, frames):
+            maps = sparse.encode(frames.movedim(1, -1)[None], self.stem, self.blocks, flat=True)
+        else:
+            maps = self.blocks(self.stem(frames))
+        return self.head(self.pool(maps, walks))
 
     def pool(self, maps: Tensor, walks: int) -> Tensor:
         """(n t, c, h, w) -> (n, c, parts)."""

@@ -7,6 +7,7 @@ several cells are laid side by side in each row, and their sums are merged after
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 ROW = 64  # numbers
@@ -19,7 +20,7 @@ def pays(norm: nn.Module, maps: Tensor) -> bool:
         and norm.num_features in (4, 8)
         and maps.numel() % ROW == 0
         and maps.is_cpu
-        and maps.dtype == torch.float32
+        and norm.weight.dtype == torch.float32
     )
 
 
@@ -31,13 +32,18 @@ def _maps(rows: Tensor, like: Tensor) -> Tensor:
     return rows.view(like.movedim(1, -1).shape).movedim(-1, 1).detach()
 
 
+def _affine(rows: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
+    """A batch norm with neutral statistics, since it alone applies float32 factors to bfloat16 rows in one pass."""
+    cells = ROW // len(gain)
+    return F.batch_norm(rows, torch.zeros(ROW), torch.ones(ROW), gain.repeat(cells), shift.repeat(cells), eps=1e-12)
+
+
 class _Normalise(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, maps: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, inverse: Tensor) -> Tensor:
         """`mean` and `inverse`, which is 1 / deviation, are those of `maps`."""
         context.save_for_backward(maps, weight, mean, inverse)
-        gain, cells = weight * inverse, ROW // len(weight)
-        return _maps(torch.addcmul((bias - gain * mean).repeat(cells), _rows(maps), gain.repeat(cells)), maps)
+        return _maps(_affine(_rows(maps), weight * inverse, bias - weight * inverse * mean), maps)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
@@ -50,14 +56,15 @@ class _Normalise(torch.autograd.Function):
         gain = weight * inverse
         slope = -gain * inverse * of_weight / count
         offset = -gain * of_bias / count - slope * mean
-        of_rows = torch.addcmul(offset.repeat(cells), rows, slope.repeat(cells)).addcmul_(incoming, gain.repeat(cells))
+        of_rows = _affine(rows, slope, offset).add_(_affine(incoming, gain, torch.zeros_like(gain)))
         return _maps(of_rows, maps), of_weight, of_bias, None, None
 
 
 def normalise(norm: Any, maps: Tensor) -> Tensor:
     """`norm(maps)` in training, channels-last."""
     with torch.no_grad():
-        moments = torch.batch_norm_update_stats(_rows(maps), None, None, 0)
+        # Running statistics in float32 make it answer in float32.
+        moments = torch.batch_norm_update_stats(_rows(maps), torch.zeros(ROW), torch.ones(ROW), 0)
         means, variances = (values.view(-1, norm.num_features) for values in moments)
         mean, variance = means.mean(0), variances.mean(0) + means.var(0, correction=0)
         count = maps.numel() / norm.num_features

@@ -16,6 +16,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from . import devices
+
 POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}  # where a tile of this side is interpolated; these round least
 FEWEST_CELLS = 1024  # with fewer, transforming the weights costs more than is saved
 FEWEST_CHANNELS = 128  # and so does moving the tiles; half as many will do if one map alone has that many cells
@@ -35,7 +37,10 @@ def disabled() -> Iterator[None]:
 
 
 def pays(layer: nn.Module, maps: Tensor) -> bool:
-    """Not in bfloat16, which the transforms would round away, nor on a GPU, whose library has its own."""
+    """Not in bfloat16, which the transforms would round away, nor on a GPU, whose library has its own.
+
+    Nor on a CPU with bfloat16 instructions: there, torch's convolutions outran its matrix products threefold.
+    """
     return (
         isinstance(layer, nn.Conv2d | nn.Conv3d)
         and (set(layer.kernel_size), set(layer.stride), set(layer.padding)) == ({3}, {1}, {1})
@@ -44,6 +49,7 @@ def pays(layer: nn.Module, maps: Tensor) -> bool:
         and maps.is_cpu
         and maps.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
+        and not devices.has_bfloat16(maps.device)
         and _enabled.get()
     )
 
