@@ -1,4 +1,4 @@
-"""Weights saved by the authors' code, OpenGait's or GaitCloud's, under this package's names."""
+"""OpenGait's weights, and those of GaitCloud's reference file, under this package's names."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -123,7 +123,7 @@ def test_recomputing_changes_neither_gradients_nor_statistics(name, form):
     plain, frugal, inputs = build(name), build(name, recompute=True), example(name)
     frugal.load_state_dict(plain.state_dict())
     if form == "synchronised":
-        frugal = nn.SyncBatchNorm.convert_sync_batchnorm(frugal)
+        plain, frugal = map(nn.SyncBatchNorm.convert_sync_batchnorm, (plain, frugal))
     passes = []
     next(unit for unit in frugal.stages[0].modules() if hasattr(unit, "norm")).norm.register_forward_hook(
         lambda *_: passes.append(None)

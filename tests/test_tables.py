@@ -1,6 +1,7 @@
 """Every table, end to end, and what a table may claim."""
 
 import json
+import pickle
 import shutil
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import lidargaitbench as gait
-from lidargaitbench import cells, models, recipes, runs, splits, weights
+from lidargaitbench import cells, models, recipes, runs, scanner, simulator, splits, weights
 from lidargaitbench.tables import TABLES
 from lidargaitbench.training import Trainer
 
@@ -133,6 +134,19 @@ def test_centred_frames_run_only_the_networks_that_can_use_them(own, tmp_path):
         path.unlink()
     rows = {row["name"]: row for row in gait.reproduce("head-to-head", centred, scale="tiny", out=tmp_path)["rows"]}
     assert "centred" in rows["GaitCloud"]["skipped"] and "skipped" not in rows["LidarGait++"]
+
+
+def test_one_command_compares_the_baselines_on_20_subjects_from_a_32_beam_sensor(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(scanner, "VLS_128", scanner.Sensor(np.linspace(-15, 15, 32), 0.2, 0.02))
+    for subject in range(20):
+        (folder := tmp_path / "scans" / f"person_{subject}").mkdir(parents=True)
+        for view in ("045", "090", "270"):
+            walk = simulator.SimulatedWalk("sustech1k", 0, str(subject), "00-nm", view, (8, 12))
+            (folder / f"{view}.pkl").write_bytes(pickle.dumps(walk.read("points")))
+    assert command("reproduce", "--table", "head-to-head", "--data", "scans", "--scale", "tiny")[0] == 0
+    latex = (tmp_path / "results" / "head-to-head.tex").read_text()
+    for name in ("GaitCloud", "HMRNet", "LidarGait", "LidarGait++"):
+        assert latex.partition(f"\n{name} & ")[2][:1].isdigit(), name
 
 
 @pytest.mark.parametrize("name", ["gaitcloud", "lidargait", "lidargait-reprod", "gaitbase", "hmrnet", "lidargait++"])
