@@ -102,7 +102,7 @@ def _batches(name, batch):
 def training_step(args, peer):
     for name in args.models:
         # The published batches of the frame-based networks take a CPU minutes a step.
-        model, source = _batches(name, (4, 2) if args.device.type == "cpu" else None)
+        model, source = _batches(name, (args.subjects, 2) if args.device.type == "cpu" else None)
         trainer, other = training.Trainer(model, source, args.device), peer.get(PEER_OF.get(name))
         inputs, labels = trainer.share(0)
         theirs = None
@@ -158,7 +158,11 @@ def main():
     parser.add_argument("--models", nargs="+", choices=gait.list_models(), default=list(PEER_OF))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--walks", type=int, default=4, choices=range(1, 12), help="embedded at once")
+    parser.add_argument("--subjects", type=int, default=4, help="in a training batch on a CPU, with 2 walks of each")
+    parser.add_argument("--float32", action="store_true", help="as on hardware without bfloat16")
     args = parser.parse_args()
+    if args.float32:
+        devices.has_bfloat16 = lambda device: False
     args.device = devices.choose_device(args.device)
     kinds = {"opengait": peers.OpenGait, "gaitcloud": peers.GaitCloudCode}
     peer = {name: kind(root, args.device) for name, kind in kinds.items() if (root := getattr(args, name))}

@@ -3,9 +3,8 @@
 from functools import lru_cache
 
 import numpy as np
-from scipy.spatial import cKDTree
 
-from .voxels import Frames, sample_frames
+from .voxels import Frames, neighbour_gaps, sample_frames
 
 SIZE = 64
 STEPS = (0.2, 0.19188)  # degrees between rows, and between columns
@@ -31,8 +30,7 @@ def measured_steps(frames: Frames) -> tuple[float, float]:
             down, right, _ = _angles(frame)
             gaps = np.sort(np.diff(np.sort(down)))
             rows.append(gaps[np.searchsorted(np.cumsum(gaps), gaps.sum() / 2)])  # half the height is in wider gaps
-            seen = np.stack([down, right], axis=1)
-            columns.append(np.median(cKDTree(seen).query(seen, [2])[0]))
+            columns.append(np.median(neighbour_gaps(np.stack([down, right], axis=1), 1)))
     if not rows:
         return STEPS
     return max(STEPS[0], float(np.median(rows))), max(STEPS[1], float(np.median(columns)))

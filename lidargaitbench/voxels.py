@@ -38,9 +38,16 @@ def sample_frames(frames: Frames, count: int = 3) -> Frames:
     return frames[len(frames) // (2 * count) :: max(len(frames) // count, 1)][:count]
 
 
+def neighbour_gaps(points: np.ndarray, rank: int) -> np.ndarray:
+    """The distance to the `rank`-th nearest other point, for up to a thousand or so of the points."""
+    return cKDTree(points, balanced_tree=False, compact_nodes=False).query(
+        points[:: 1 + len(points) // 1024], [rank + 1]
+    )[0]
+
+
 def stray_radius(frames: Frames) -> float:
     """The authors' 0.1 m on dense scans; on sparser ones, wide enough that the body itself is not called noise."""
-    gaps = [cKDTree(f).query(f, [CORE_NEIGHBOURS + 1])[0] for f in sample_frames(frames) if len(f) > CORE_NEIGHBOURS]
+    gaps = [neighbour_gaps(f, CORE_NEIGHBOURS) for f in sample_frames(frames) if len(f) > CORE_NEIGHBOURS]
     return max(STRAY_RADIUS, 2 * float(np.percentile(np.concatenate(gaps), 90))) if gaps else np.inf
 
 
