@@ -38,7 +38,7 @@ def _shared() -> dict[str, argparse.ArgumentParser]:
     units("--up", type=str.lower, default="z", choices=("z", "y", "x", "-y"), help="the upward axis (default: z)")
     split("--split", metavar="FILE", help="JSON with TRAIN_SET and TEST_SET (default: the dataset's own)")
     device("--device", help="cpu, cuda, cuda:1 and so on (default: a GPU if there is one)")
-    cache("--cache", metavar="DIR", help="for inputs and runs (default: ~/.cache/lidargaitbench)")
+    cache("--cache", metavar="DIR", help="default: $LIDARGAITBENCH_CACHE, or else ~/.cache/lidargaitbench")
     work("--scale", type=str.lower, choices=SCALES, help="default: paper on real data, small on simulated")
     work("--dry-run", action="store_true", help="say what it would take in time, disk and memory, and stop")
     return groups
@@ -51,7 +51,9 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str, example: str, groups: str = "") -> Callable[..., object]:
         epilog, parents = f"example: lidargaitbench {name} {example}", [shared[group] for group in groups.split()]
-        return commands.add_parser(name, help=summary, description=summary, epilog=epilog, parents=parents).add_argument
+        # With abbreviations, a slip such as --seed 3 would pass for --seeds 3.
+        texts: dict = {"help": summary, "description": summary, "epilog": epilog}
+        return commands.add_parser(name, parents=parents, allow_abbrev=False, **texts).add_argument
 
     add = command("reproduce", "Run a paper's table.", "--table 1", "work split units device cache")
     add("--table", metavar="ID", default="1", help="1 to 5, an id from --list, or all (default: 1)")

@@ -15,7 +15,7 @@ from .cache import write_bytes
 from .errors import DataError, GaitError
 from .formats import load_npz
 from .progress import is_leader, say
-from .walks import Dataset
+from .walks import LAYOUTS, Dataset
 
 
 def _data(args: Namespace, scale: str | None = None) -> Dataset:
@@ -30,7 +30,9 @@ def reproduce(args: Namespace) -> None:
 
         numbers = {name: f" (or {number})" for number, name in NUMBERS.items()}
         for name, table in TABLES.items():
-            print(f"{name}{numbers.get(name, '')}: {table.title}\n    {'; '.join(row.name for row in table.rows)}")
+            data = " or ".join(LAYOUTS[layout] for layout in table.layouts)
+            print(f"{name}{numbers.get(name, '')}: {table.title}, on {data}")
+            print(f"    {'; '.join(row.name for row in table.rows)}")
         return
     same = ("split", "scale", "rows", "retrain", "seeds", "unit", "up", "device", "dry_run", "out", "cache")
     options = {name: getattr(args, name) for name in same}

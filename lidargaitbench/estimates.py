@@ -155,6 +155,8 @@ class Plan:
         if self.lines:
             heading = f"To do on {devices.describe(self.device)}, with the estimated time and disk:"
             total = f"In all: about {duration(self.seconds)}, and {size(self.disk + self._scratch)} in {cache}."
+            if self.device.type == "cpu" and self.seconds > 86400:
+                total += " The paper scale needs a GPU; --scale small suits a CPU."
             say("\n".join([heading, *self.lines, total]))
             require_space(cache, self.disk + self._scratch)
         elif dry_run:

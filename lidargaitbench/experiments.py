@@ -75,7 +75,7 @@ class Experiment:
             entry = Entry(row, data, [[FunctionJob(row.model, data, self.cache)]], source="none")
         elif given and row.tuning.get("steps") != 0:
             jobs = [self._given(row, data, step, weights.locate(given)) for step in table.steps]
-            entry = Entry(row, data, [[job] for job in jobs], source="given")
+            entry = Entry(row, data, [[job] for job in jobs], source="given", checkpoint=weights.summary(given))
         else:
             trained = [[self._trained(row, data, step, seed) for seed in range(self.seeds)] for step in table.steps]
             source = "shipped" if all(job.given for jobs in trained for job in jobs) else "trained"
@@ -115,6 +115,10 @@ class Experiment:
         used = list({id(entry.data): entry.data for entry in entries if entry.data}.values())
         content = scorer.result()
         content["notes"] += [note for data in used for note in data.notes]
+        scales = {e.checkpoint["scale"] if e.checkpoint else self.scale: 0 for e in entries if _network_jobs([e])}
+        scale = " and ".join(scales) or self.scale
+        if "tiny" in scale:
+            content["notes"].append("The tiny scale only shows that everything runs. Its figures mean nothing.")
         on = " and ".join(data.label for data in used) or "no data"
         provenance = {
             "command": self.command,
@@ -127,8 +131,8 @@ class Experiment:
         return {
             "format": FORMAT,
             "table": name,
-            "title": f"{table.title}. Measured on {on}, at {self.scale} scale",
-            "scale": self.scale,
+            "title": f"{table.title}. Measured on {on}, at {scale} scale",
+            "scale": scale,
             "simulated": any(data.simulation for data in used),
             **content,
             "provenance": provenance,
@@ -151,6 +155,9 @@ def _select(ids: list[str], extra: Mapping[str, Any], rows: Sequence[str], named
             raise GaitError(f"There is no row {name!r}. Choose from: {'; '.join({row.name: 0 for row in known})}.")
     for name, table in tables.items() if rows else ():
         tables[name] = replace(table, rows=tuple(row for row in table.rows if any(_is_called(row, r) for r in rows)))
+    for name in named:
+        if not any(_is_called(row, name) for table in tables.values() for row in table.rows):
+            raise GaitError(f"There is a checkpoint for {name}, but --rows leaves that row out.")
     return {name: table for name, table in tables.items() if table.rows}
 
 
@@ -220,7 +227,7 @@ def reproduce(
             report.write(results[-1], folder)
             if retrain:
                 _export_shippable(entries[name], experiment, folder / "checkpoints")
-    say(f"Written to {folder}, with report.md for all that has been run there.")
+    say(f"Written to {folder}, where report.md has the latest run of each table.")
     return results if str(table).lower() == "all" else results[0]
 
 

@@ -1,12 +1,14 @@
 """A result as terminal text, Markdown, LaTeX, CSV and JSON, and the combined report of a folder of them."""
 
 import csv
+import hashlib
 import io
 import json
 import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -112,13 +114,17 @@ def notes(result: Result) -> list[str]:
     for row in rows:
         if "skipped" in row:
             lines.append(f"{row['name']} is skipped{' on ' + row['data'] if row['data'] else ''}: {row['skipped']}.")
-    for source, sentence in (("shipped", "Shipped weights"), ("given", "Weights from a checkpoint, not trained here")):
-        if names := {row["name"]: 0 for row in rows if row.get("weights") == source}:
-            lines.append(f"{sentence}: {', '.join(names)}.")
+    if shipped := {row["name"]: 0 for row in rows if row.get("weights") == "shipped"}:
+        lines.append(f"Shipped weights: {', '.join(shipped)}.")
+    for name, given in {row["name"]: row["checkpoint"] for row in rows if "checkpoint" in row}.items():
+        facts = "of {scale} scale, trained on {trained_on}, with SHA-256 {sha256:.12}".format(**given)
+        lines.append(f"{name} was not trained here. Its checkpoint is {facts}.")
     if any(cell["published"] is not None for cell in cells):
         lines.append("Published figures are quoted from the papers: real data, full width, under the protocol shown.")
         if not any("difference" in cell for cell in cells):
             lines[-1] += " They are for orientation only; this run does not reproduce them."
+            if not result["simulated"]:
+                lines[-1] += " That takes training here at paper scale, on the official split, with 99% of the walks."
     if any("averaging_unknown" in cell for cell in cells):
         lines.append("A figure marked * was averaged in a way that its paper does not state; no difference is taken.")
     if cells:
@@ -169,17 +175,19 @@ def _latex(words: str) -> str:
 
 
 def latex(result: Result) -> str:
-    """One float for each grid, needing no package. The notes follow the last."""
+    """One float for each grid, needing no package. Each has the notes, since it may be pasted alone."""
     parts = []
-    for grid in grids(result):
+    footnotes = rf"\par\smallskip{{\footnotesize {' '.join(map(_latex, notes(result)))}\par}}"
+    for number, grid in enumerate(grids(result), start=1):
         header, *body = (" & ".join(map(_latex, line)) + r" \\" for line in grid.lines)
-        caption = rf"\caption{{{_latex(result['title'])}. {_latex(grid.heading)}.}}"
+        body = [re.sub(r"(?<=& )(\d+)-(?=\d)", r"\1--", line) for line in body]
+        label = re.sub(r"[^A-Za-z0-9+]", "-", f"{result['table']}-{number}")
+        caption = rf"\caption{{{_latex(result['title'])}. {_latex(grid.heading)}.}}\label{{tab:{label}}}"
         columns = len(grid.lines[0]) - 1
         size = r"\scriptsize\setlength{\tabcolsep}{2pt}" if columns > 6 else r"\small"
         parts += [r"\begin{table*}", rf"\centering{size}", caption, rf"\begin{{tabular}}{{l{'r' * columns}}}"]
-        parts += [r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", r"\end{table*}"]
-    footnotes = rf"\par\smallskip{{\footnotesize {' '.join(map(_latex, notes(result)))}\par}}"
-    return "\n".join([*parts[:-1], footnotes, *parts[-1:]]) + "\n"
+        parts += [r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", footnotes, r"\end{table*}"]
+    return "\n".join(parts or [footnotes]) + "\n"
 
 
 def _inert(value: object) -> object:
@@ -191,7 +199,7 @@ def comma_separated(result: Result) -> str:
     """One line for each cell."""
     buffer = io.StringIO()
     writer = csv.writer(buffer)
-    fields = ["measured", "low", "high", "std", "published", "difference"]
+    fields = ["measured", "low", "high", "std", "published", "averaging_unknown", "difference"]
     writer.writerow(["table", "scale", "simulated", "data", "protocol", "row", "column", *fields, "skipped"])
     for row in result["rows"]:
         cells = dict(row["cells"]) or {"": {}}
@@ -209,9 +217,27 @@ def _write_text(path: Path, content: str) -> None:
     write_bytes(path, content.encode(errors="replace"))
 
 
+def _keep_earlier(result: Result, folder: Path) -> None:
+    """Set aside the files of a run of this table that gave other figures, or had other data."""
+    path = folder / f"{result['table']}.json"
+    if not path.is_file():
+        return
+    content = path.read_bytes()
+    with suppress(ValueError, LookupError, TypeError):
+        if all(json.loads(content)[key] == result[key] for key in ("title", "rows")):
+            return
+    earlier = folder / "earlier" / f"{result['table']}-{hashlib.sha256(content).hexdigest()[:8]}"
+    earlier.mkdir(parents=True, exist_ok=True)
+    for file in (path.with_suffix(suffix) for suffix in (".md", ".tex", ".csv", ".png", ".json")):
+        with suppress(FileNotFoundError):
+            file.replace(earlier / file.name)
+    say(f"An earlier run of this table is kept in {earlier}.")
+
+
 def write(result: Result, folder: Path) -> None:
     """All formats of one result, and the folder's combined report."""
     name = result["table"]
+    _keep_earlier(result, folder)
     picture = plots.draw_result(result, folder / f"{name}.png")
     _write_text(folder / f"{name}.json", json.dumps(result, indent=1, allow_nan=False) + "\n")
     _write_text(folder / f"{name}.md", markdown(result, picture=picture))

@@ -11,9 +11,9 @@ import torch
 from . import cells, controls, estimates, weights
 from .inference import Embedded, measure
 from .jobs import FunctionJob, Job, NetworkJob
-from .protocols import Scores
+from .protocols import GALLERY_CONDITION, Scores
 from .tables import SUBSETS, Column, Row, Step, Table
-from .walks import Dataset
+from .walks import Dataset, Walk
 
 FORMAT = 1
 Result = dict[str, Any]
@@ -29,6 +29,7 @@ class Entry:
     jobs: list[list[Job]] = field(default_factory=list)
     skipped: str | None = None
     source: str = "trained"  # of the weights: trained, shipped, given, or none for a function
+    checkpoint: dict[str, str] | None = None  # what given weights are
 
 
 def _cross_view_probes(data: Dataset, cache: Path, device: torch.device) -> set[str]:
@@ -40,18 +41,22 @@ def _cross_view_probes(data: Dataset, cache: Path, device: torch.device) -> set[
     return {name for name, turn in turns.items() if 67.5 <= turn <= 112.5}
 
 
+def _enrolled(walks: list[Walk]) -> set[str]:
+    return {walk.subject for walk in walks if GALLERY_CONDITION in walk.condition.lower()}
+
+
 class Scorer:
     """Runs one table's jobs, and gathers its rows and notes."""
 
     def __init__(self, table: Table, device: torch.device) -> None:
         self.table, self.device = table, device
         self.rows: list[dict[str, Any]] = []
-        self.notes: dict[str, None] = {}  # in order, each once
+        self.notes: dict[str, dict[str, None]] = {}  # in order, each once, with the rows that it is about
         self.scores: dict[tuple[str, str], dict[str, Seeds]] = defaultdict(dict)  # by (data, protocol), then row
         self._proxies: set[str] = set()
 
-    def _note(self, text: str) -> None:
-        self.notes[text] = None
+    def _note(self, text: str, *rows: str) -> None:
+        self.notes.setdefault(text, {}).update(dict.fromkeys(rows))
 
     def _with_subsets(self, data: Dataset, cache: Path) -> Dataset:
         cross, night = SUBSETS
@@ -68,14 +73,16 @@ class Scorer:
         )
         return replace(data, subsets={**data.subsets, cross: _cross_view_probes(data, cache, self.device)})
 
-    def _measure(self, embedded: Embedded, data: Dataset) -> dict[str, Scores]:
+    def _measure(self, embedded: Embedded, data: Dataset, row: str) -> dict[str, Scores]:
         if gone := sorted({walk.name for walk in data.test} - {walk.name for walk in embedded.walks}):
-            self._note(f"Test walks left out, for a missing file or no points: {len(gone):,} (such as {gone[0]}).")
+            self._note(f"Test walks left out, for a missing file or no points: {len(gone):,} (such as {gone[0]}).", row)
+        if "official" in data.protocols and (lost := sorted(_enrolled(data.test) - _enrolled(embedded.walks))):
+            self._note(f"Subjects so left with no gallery, whose probes miss: {len(lost):,} (such as {lost[0]}).", row)
         if embedded.empty_frames:
-            self._note(f"Empty frames skipped in the test walks: {embedded.empty_frames:,}.")
+            self._note(f"Empty frames skipped in the test walks: {embedded.empty_frames:,}.", row)
         scores = {protocol: measure(embedded, data, protocol) for protocol in data.protocols}
         if left_out := scores[data.protocols[0]].left_out:
-            self._note(f"Probes left out, since their subject has no gallery walk: {left_out:,}.")
+            self._note(f"Probes left out, since their subject has no gallery walk: {left_out:,}.", row)
         return scores
 
     def _label(self, column: Column, step: Step) -> str:
@@ -103,7 +110,7 @@ class Scorer:
         for job in jobs:
             final = job.weights(self.device)
             paths = [*sorted(final.parent.glob("step-*.pt")), final]
-            scored = [self._measure(job.embedded(self.device, path), data) for path in paths]
+            scored = [self._measure(job.embedded(self.device, path), data, entry.row.name) for path in paths]
             best.append({p: max((s[p] for s in scored), key=lambda s: s.values["Overall"]["rank1"]) for p in scored[0]})
         name = f"{entry.row.name} (best of {len(paths)}, chosen on the test set)"
         self._add_rows(replace(entry, row=replace(entry.row, name=name)), data, [best], comparable=comparable)
@@ -117,7 +124,8 @@ class Scorer:
             return
         job = entry.jobs[0][0]
         data = self._with_subsets(entry.data, job.cache)
-        scores = [[self._measure(each.embedded(self.device), data) for each in seeds] for seeds in entry.jobs]
+        name = entry.row.name
+        scores = [[self._measure(each.embedded(self.device), data, name) for each in seeds] for seeds in entry.jobs]
         for protocol in data.protocols:
             self.scores[data.label, protocol][entry.row.name] = [seed[protocol] for seed in scores[0]]
         if not isinstance(job, NetworkJob):
@@ -129,7 +137,8 @@ class Scorer:
             comparable = cells.is_complete(data, trained, len(job.embedded(self.device).walks))
         if run.preprocessing.shipped_views and "range_views" in run.inputs and not data.has_own_views:
             self._note(f"{entry.row.name} was trained on a dataset's own range views, and is tested on our projection.")
-        self._add_rows(entry, data, scores, comparable=comparable, model=run.name)
+        given = {"checkpoint": entry.checkpoint} if entry.checkpoint else {}
+        self._add_rows(entry, data, scores, comparable=comparable, model=run.name, **given)
         if self.table.costs:
             costs = estimates.costs(job, run.load(job.weights(self.device)), self.device)
             for row in self.rows[-len(data.protocols) :]:
@@ -144,18 +153,24 @@ class Scorer:
         name = self.table.gap
         for (label, protocol), rows in self.scores.items():
             if protocol == "pooled" and name and name in rows:
-                gap = cells.difference(rows[name], self.scores[label, "official"][name])
+                gaps = {row: cells.difference(rows[row], self.scores[label, "official"][row]) for row in rows}
+                gap = gaps.pop(name)
                 low, high = gap["interval"]
                 self._note(
-                    f"Gap between the protocols on the same embeddings: {name}'s Overall is {abs(gap['measured']):.1f} "
-                    f"points {'higher' if gap['measured'] >= 0 else 'lower'} pooled than official "
-                    f"(pooled less official: {low:.1f} to {high:.1f})."
+                    f"Gap between the protocols on the same embeddings: {name}'s Overall is {gap['measured']:+.1f} "
+                    f"points when pooled (95% interval {low:.1f} to {high:.1f})"
+                    + "".join(f"; {row} {other['measured']:+.1f}" for row, other in gaps.items())
+                    + "."
                 )
 
     def result(self) -> Result:
         self._gap()
-        table = self.table
-        result: Result = {"rows": self.rows, "notes": [*self.notes, *table.notes]}
+        table, scored = self.table, {row for rows in self.scores.values() for row in rows}
+        notes = [
+            f"{text} This holds only for {', '.join(rows)}." if rows and set(rows) != scored else text
+            for text, rows in self.notes.items()
+        ]
+        result: Result = {"rows": self.rows, "notes": [*notes, *table.notes]}
         if table.axis:
             result["sweep"] = {
                 "axis": table.axis,

@@ -1,5 +1,6 @@
 """Checkpoints. Each describes itself, and loading one runs no code."""
 
+import hashlib
 import io
 import pickle
 import zipfile
@@ -75,6 +76,8 @@ def locate(weights: str | Path) -> Path:
     path = path / "weights.pt" if path.is_dir() else path
     if path.is_file():
         return path
+    if path.with_name("last.pt").is_file():
+        raise DataError(f"{path.parent}: this run has not finished. Its `train` command resumes it.")
     choices = f"The shipped weights, trained on simulated data, are: {', '.join(shipped_names())}."
     if weights in MODELS:
         raise GaitError(
@@ -105,6 +108,16 @@ def read(path: Path) -> dict[str, Any]:
     if not isinstance(version := content.get("format", FORMAT), int) or version > FORMAT:
         raise DataError(f"{path}: this has checkpoint format {version!r}, and this release reads {FORMAT}. Upgrade.")
     return content
+
+
+def summary(weights: str | Path) -> dict[str, str]:
+    """What a result says of weights that were given to it. OpenGait's checkpoints do not name their data."""
+    content = read(path := locate(weights))
+    return {
+        "scale": str(content.get("scale", "paper")),
+        "trained_on": str(content.get("trained_on", {}).get("data", "unknown data")),
+        "sha256": hashlib.sha256(path.read_bytes()).hexdigest(),
+    }
 
 
 def _check_fit(model: nn.Module, state: dict[str, Any]) -> None:

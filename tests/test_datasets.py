@@ -76,6 +76,13 @@ def test_missing_files_are_left_out_and_named(copy, tmp_path, command):
     assert status == 0 and WALK in text and "5005/00-nm/000" in text
 
 
+def test_a_row_that_loses_a_gallery_is_named(copy, tmp_path):
+    for path in copy.glob("5005/00-nm/*/*PCDs.pkl"):
+        path.unlink()
+    notes = " ".join(table(copy, tmp_path, ["gaitcloud", "gaitbase"])["notes"])
+    assert "whose probes miss: 1 (such as 5005). This holds only for GaitCloud." in notes
+
+
 def test_the_raw_release_gives_the_same_points(copy, tiny):
     for path in list(copy.rglob("*.pkl")):
         if path.name.startswith("00-"):

@@ -1,5 +1,6 @@
 """Every table, end to end, and what a table may claim."""
 
+import hashlib
 import json
 import pickle
 import shutil
@@ -49,6 +50,14 @@ def test_a_shared_run_is_trained_once_and_the_report_has_both_tables(tmp_path, t
     assert (tmp_path / "report.md").read_text().count("\n## ") == 3
 
 
+def test_another_run_of_a_table_keeps_the_earlier_one(tmp_path):
+    first, _, _ = (
+        gait.reproduce("1", scale="tiny", rows=[row], out=tmp_path) for row in ["gaitcloud", *["gaitbase"] * 2]
+    )
+    (earlier,) = (tmp_path / "earlier").iterdir()
+    assert json.loads((earlier / "gaitcloud-1.json").read_text()) == first and len(list(earlier.iterdir())) == 4
+
+
 def test_seeds_give_a_mean_and_a_spread(tmp_path):
     cell = gait.reproduce("1", scale="tiny", rows=["GAITCLOUD"], seeds=2, out=tmp_path)["rows"][0]["cells"]["Overall"]
     assert cell["measured"] == pytest.approx(np.mean(cell["seeds"]), abs=1e-3) and cell["std"] > 0
@@ -56,9 +65,9 @@ def test_seeds_give_a_mean_and_a_spread(tmp_path):
 
 def test_a_published_figure_stands_only_under_its_own_protocol(tmp_path):
     result = gait.reproduce("1", scale="tiny", rows=["gaitcloud", "lidargait"], out=tmp_path)
-    rows, (gap,) = result["rows"], result["notes"]
+    rows, gap = result["rows"], result["notes"][0]
     official, pooled = (row["cells"]["Overall"]["measured"] for row in rows[2:])
-    assert f"GaitCloud's Overall is {abs(pooled - official):.1f} points" in gap
+    assert f"GaitCloud's Overall is {pooled - official:+.1f} points" in gap and "; LidarGait " in gap
     assert {(row["name"], row["protocol"]): row["cells"]["Overall"]["published"] for row in rows} == {
         ("LidarGait", "official"): 86.77,
         ("LidarGait", "pooled"): None,
@@ -112,7 +121,12 @@ def test_a_table_for_the_other_dataset_says_so(tiny, tmp_path):
 def test_a_checkpoint_fills_a_row_with_no_training(tiny, tmp_path, trained):
     model = gait.train("lidargait", tiny, tmp_path / "run", steps=2)
     given = {"LidarGait": tmp_path / "run"}
-    row = gait.reproduce("1", tiny, rows=["lidargait"], checkpoints=given, out=tmp_path)["rows"][0]
+    result = gait.reproduce("1", tiny, scale="paper", rows=["lidargait"], checkpoints=given, out=tmp_path)
+    row = result["rows"][0]
+    assert result["scale"] == "tiny" and "tiny scale" in result["title"]
+    assert row["checkpoint"]["sha256"] == hashlib.sha256((tmp_path / "run" / "weights.pt").read_bytes()).hexdigest()
+    with pytest.raises(gait.GaitError, match="leaves that row out"):
+        gait.reproduce("1", tiny, rows=["gaitcloud"], checkpoints=given, out=tmp_path)
     assert len(trained) == 1 and row["weights"] == "given"
     assert row["cells"]["Overall"]["measured"] == pytest.approx(gait.evaluate(model, tiny)["Overall"]["rank1"], 1e-4)
     with pytest.raises(gait.GaitError, match="holds lidargait, but the row GaitCloud"):
