@@ -15,7 +15,8 @@ from .errors import DataError, GaitError
 from .estimates import Plan
 from .inference import Embedder, lone_walk, measure
 from .inputs import Preprocessing, make, obstacle, preparations
-from .jobs import on_test_set, refuse_leak
+from .jobs import on_test_set
+from .leaks import refuse_leak
 from .progress import is_leader, say
 from .runs import Network, requested
 from .walks import Dataset

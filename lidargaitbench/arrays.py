@@ -89,6 +89,13 @@ def as_points(frame: Any, name: str) -> np.ndarray:
     return points if finite.all() else points[finite.all(axis=1)]
 
 
+def _without_padding(points: np.ndarray) -> np.ndarray:
+    """(0, 0, 0) stands for a beam with no return. Only a single one, among the other points, is taken as real."""
+    others = points[points.any(axis=1)]
+    single = len(others) == len(points) - 1 > 0
+    return points if single and (others.min(axis=0) <= 0).all() and (others.max(axis=0) >= 0).all() else others
+
+
 def as_frames(obj: Any, name: str) -> list[np.ndarray]:
     """A walk as float32 (N, 3) frames, less non-finite points, (0, 0, 0) padding and empty frames."""
     if not (isinstance(obj, list | tuple) or getattr(obj, "ndim", 0) > 0):
@@ -102,7 +109,7 @@ def as_frames(obj: Any, name: str) -> list[np.ndarray]:
         total += len(points)
         check_limit(name, total, MAX_WALK_POINTS, "points in a walk")
         if not points[:, 0].all():  # most frames have no zero at all, and this is the quick way to know
-            points = points[points.any(axis=1)]
+            points = _without_padding(points)
         if len(points):
             frames.append(points)
     return frames

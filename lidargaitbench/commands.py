@@ -3,6 +3,7 @@
 import io
 from argparse import Namespace
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -74,17 +75,26 @@ def evaluate(args: Namespace) -> None:
             report.write(result, Path(args.out))
 
 
+def _labels(walks: Sequence[str]) -> dict[str, Any]:
+    """What `score` needs, where the walks lie in <subject>/<condition>/<view> or <subject>/<walk>."""
+    paths = [path if path.is_dir() else path.with_suffix("") for path in (Path(walk).absolute() for walk in walks)]
+    subject, condition, view = np.array([("", "", *path.parts)[-3:] for path in paths]).T
+    if any(protocols.GALLERY_CONDITION in name.lower() for name in condition):
+        return {"subject": subject, "condition": condition, "view": view}
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*(p.parts for p in paths), strict=False))))
+    below = [path.parts[shared:] for path in paths]
+    if {len(parts) for parts in below} not in ({2}, {3}):
+        return {}
+    first = {parts[0]: parts[1] for parts in reversed(below)}
+    return {"subject": [parts[0] for parts in below], "is_gallery": [first[parts[0]] == parts[1] for parts in below]}
+
+
 def embed(args: Namespace) -> None:
     embeddings = gait.embed(gait.load(args.weights), _sources(args.walks, args), args.device)
-    # <subject>/<condition>/<view> is what `score` needs, where the walks lie in such folders.
-    paths = [Path(walk).absolute() for walk in args.walks]
-    parts = [("", "", *(path if path.is_dir() else path.with_suffix("")).parts)[-3:] for path in paths]
-    labels = dict(zip(("subject", "condition", "view"), np.array(parts).T, strict=True))
-    has_gallery = any(protocols.GALLERY_CONDITION in condition.lower() for condition in labels["condition"])
-    buffer = io.BytesIO()
-    np.savez(buffer, embeddings=embeddings, walk=np.array(args.walks), **labels if has_gallery else {})
+    buffer, labels = io.BytesIO(), _labels(args.walks)
+    np.savez(buffer, embeddings=embeddings, walk=np.array(args.walks), **labels)
     write_bytes(Path(args.out), buffer.getbuffer())
-    say(f"Wrote embeddings of shape {embeddings.shape} to {args.out}.")
+    say(f"Wrote embeddings of shape {embeddings.shape} to {args.out}, with {', '.join(['walk', *labels])}.")
 
 
 def _sources(walks: Sequence[str], args: Namespace) -> list[layouts.Files]:

@@ -58,10 +58,11 @@ def _with_gallery(test: list[Walk], split: splits.Split, notes: list[str]) -> li
         first = {walk.subject: walk.condition for walk in reversed(test)}
         return [replace(walk, gallery=walk.condition == first[walk.subject]) for walk in test]
     names = {split_name(walk) for walk in test}
-    listed = split.gallery | (split.probes or names)
+    gallery, probes = ({name.replace("/", "-") for name in chosen} for chosen in (split.gallery, split.probes))
+    listed = gallery | (probes or names)
     _note(notes, "Gallery and probe walks of the split that are not on disk", listed - names)
     _note(notes, "Test walks left out, since the split lists them neither as gallery nor as probe", names - listed)
-    return [replace(walk, gallery=split_name(walk) in split.gallery) for walk in test if split_name(walk) in listed]
+    return [replace(walk, gallery=split_name(walk) in gallery) for walk in test if split_name(walk) in listed]
 
 
 def dataset(

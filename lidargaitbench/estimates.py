@@ -17,6 +17,7 @@ from .inputs import Preparation
 from .jobs import NetworkJob
 from .progress import cores, say
 from .runs import Run
+from .training import checked
 from .walks import spread
 
 SAMPLE = 4
@@ -67,7 +68,7 @@ def _step_cost(run: Run, stored: Arrays, batch: int, device: torch.device) -> tu
         def step() -> None:
             with devices.precision(device, devices.has_bfloat16(device)):
                 embeddings = model(**inputs)
-            embeddings.float().sum().backward()
+            checked(embeddings, walks).float().sum().backward()
 
         return seconds_of(step, device) * batch / walks
 

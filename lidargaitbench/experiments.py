@@ -1,5 +1,6 @@
 """Reproducing tables: choose the data and the weights for each row, say what it will cost, then do it."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,7 +26,14 @@ Folder = str | Path
 
 
 def _is_function(model: Any) -> bool:
-    return callable(model) and not isinstance(model, nn.Module | type)
+    """Whether this embeds a walk. What can be called with nothing makes a network."""
+    if not callable(model) or isinstance(model, nn.Module | type):
+        return False
+    try:
+        inspect.signature(model).bind()
+    except (TypeError, ValueError):
+        return True
+    return False
 
 
 def _is_called(row: Row, name: str) -> bool:
@@ -69,6 +77,8 @@ class Experiment:
 
     def _entry(self, table: Table, row: Row, data: Dataset) -> Entry:
         given = next((path for name, path in self.checkpoints.items() if _is_called(row, name)), None)
+        if not given and weights.is_trained(row.model):
+            given = weights.stored(row.model, self.cache / "given")
         if _is_function(row.model):
             if table.axis:
                 return Entry(row, data, skipped="a sweep needs a network, and this is a function")
@@ -196,6 +206,7 @@ def reproduce(
     """Run a table, print it and write it to `out`. Returns its JSON content; for "all", a list of them.
 
     `extra` adds rows by name: a torch module with `inputs` or its class, or a function from frames to an embedding.
+    A module that `train` or `load` returned is scored as it is; any other is trained first.
     """
     rows, checkpoints = [rows] if isinstance(rows, str) else rows, checkpoints or {}
     tables = _select(table_ids(table), extra or {}, rows, list(checkpoints))

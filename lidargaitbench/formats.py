@@ -241,6 +241,8 @@ def _header(above: list[tuple[int, str]], name: str) -> tuple[int, list[str]]:
         plain = re.sub(r"^\w+: | ?[(\[][\w ]*[)\]]", "", text.lower().lstrip("#/% "))  # "columns: ", " (m)"
         for delimiter in _DELIMITERS:
             names = [match[1] if (match := _AXIS.fullmatch(cell)) else cell for cell in _cells(plain, delimiter)]
+            if not {"x", "y", "z"} & set(names):  # as ParaView and VeloView name them
+                names = [{"points:0": "x", "points:1": "y", "points:2": "z"}.get(cell, cell) for cell in names]
             if {"x", "y", "z"} <= set(names):
                 if sum(names.count(axis) for axis in "xyz") > 3:
                     raise _bad_line(name, number, text, "names an axis twice", "Keep one column for each of x, y, z")

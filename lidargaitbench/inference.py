@@ -77,9 +77,11 @@ class Embedder:
 
 
 def lone_walk(walk: Any, name: str = "the walk", needs_position: bool = False) -> Walk:
-    """A walk given by its path or as frames, checked to be a person."""
+    """A walk given by its path, by a dataset or as frames, checked to be a person."""
     walk = walk_at(Path(walk)) if isinstance(walk, str | Path) else walk
-    if isinstance(walk, Files):
+    if isinstance(walk, Walk):
+        name, frames = walk.name, walk.read()
+    elif isinstance(walk, Files):
         name, frames = walk.name, walk.read("points")
     elif getattr(walk, "ndim", 3) == 2 and walk.dtype != object:
         raise DataError(f"{name} has shape {tuple(walk.shape)}, which is one frame. A walk is a list of frames.")

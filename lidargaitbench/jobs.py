@@ -10,33 +10,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
-from . import controls, weights
+from . import controls
 from .arrays import as_numbers
 from .batches import PreparedWalks
 from .cache import Ragged, key_of
-from .errors import DataError
 from .inference import Embedded, Embedder
 from .inputs import Preparation, Preprocessing, obstacle, preparations
+from .leaks import refuse_leak
 from .progress import parallel, tracked
 from .runs import Run
 from .walks import Dataset, Walk
 
 EMBEDDING_VERSION = 1  # raise it when the same weights and inputs give other embeddings
-
-
-def refuse_leak(model: nn.Module, data: Dataset) -> None:
-    """A network must not be scored on people whom it was trained on."""
-    seen = weights.card_of(model).get("trained_on", {})
-    same = (seen.get("layout"), seen.get("simulation")) == (data.layout, data.simulation)
-    if not same or (data.layout == "own" and seen["origin"] != data.origin):
-        return
-    if both := sorted(set(seen["subjects"]) & {walk.subject for walk in data.test}):
-        raise DataError(
-            f"{data.origin}: {len(both)} test subjects, such as {both[0]}, are among those that these weights were "
-            "trained on. Use the split that they were trained with."
-        )
 
 
 def on_test_set(preprocessing: Preprocessing, data: Dataset) -> Preprocessing:
@@ -113,7 +99,8 @@ class NetworkJob:
     def embeddings_path(self, checkpoint: Path, device: torch.device) -> Path:
         digest = hashlib.sha256(checkpoint.read_bytes()).hexdigest()
         inputs = [job.key for job in self.preparations], self.preprocessing.test_frames
-        return self.cache / "embeddings" / f"{key_of(EMBEDDING_VERSION, digest, inputs, device.type)}.bin"
+        key = key_of(EMBEDDING_VERSION, self.run.design, digest, inputs, device.type)
+        return self.cache / "embeddings" / f"{key}.bin"
 
     def _embed(self, checkpoint: Path, device: torch.device, folder: Path) -> Iterable[tuple[np.ndarray, int]]:
         model = self.run.load(checkpoint)

@@ -30,7 +30,9 @@ def check_person(frames: Sequence[np.ndarray], name: str, *, unit: str = "m", up
         return
     saved = extent @ np.abs(UP_AXES[up]) / UNITS[unit]  # along the files' own axes, in their own unit
     longest = "xyz"[saved.argmax()]
-    up_option = f"--up {longest}" + (" (or --up=-y, if y points down as in a camera)" if longest == "y" else "")
+    up_option = f"--up {longest}" + (
+        " (or --up=-y, if y points down as in a camera; `show` tells which)" if longest == "y" else ""
+    )
     lying = size > 1.7 * height
     thinnest, middle, _ = np.sort(extent) / size
     slim = middle < 0.65 and thinnest > 0.06  # as a body is, whichever way it lies; a scene is wide and flat

@@ -95,14 +95,15 @@ def draw_walk(frames: voxels.Frames, volume: np.ndarray, title: str, path: Path)
     if not find_spec("matplotlib"):
         raise GaitError(INSTALL)
     frames = frames[: voxels.WINDOW + 1]
-    figure = _figure(11, 3.1, title)
-    walk, side, front, view = figure.subplots(1, 4, width_ratios=[3.4, 1.25, 1.25, 2])
+    figure = _figure(12, 3.3, title)
+    walk, side, front, view = figure.subplots(1, 4, width_ratios=[3.7, 1.25, 1.25, 2])
     turn, start = np.exp(-1j * voxels.heading(frames)), frames[0].mean(axis=0)
     ground = min(frame[:, 2].min() for frame in frames)
     for number in range(0, len(frames), 6):
         x, y, z = (frames[number] - (*start[:2], ground)).T
         walk.scatter(((x + 1j * y) * turn).real, z, s=np.clip(900 / len(z), 0.3, 6), lw=0.3)
-    walk.set(title="Every sixth frame", xlabel="Metres walked", ylabel="Height (m)", aspect="equal")
+    walk.set(title="Every sixth frame", xlabel="Metres walked", ylabel="Height (m)")
+    walk.set_aspect("equal", adjustable="datalim")
     for axes, name, axis in ((side, "Gait volume, side", 2), (front, "Gait volume, front", 1)):
         axes.imshow(volume.sum(axis=axis) ** 0.6, origin="lower", cmap="magma")
         axes.set(title=name, xticks=[], yticks=[])

@@ -64,13 +64,15 @@ def score(
     condition: Any = None,
     view: Any = None,
     is_gallery: Any = None,
-    protocol: str = "official",
+    protocol: str | None = None,
 ) -> dict[str, dict[str, float]]:
     """Score (n, channels, parts) or (n, d) embeddings: {"Normal": {"rank1": ..., "rank5": ..., "mAP": ...}, ...}.
 
     Each label has one entry for each walk. "official" needs `condition` and `view`, "pooled" needs `condition`, and
-    "gallery-probe" needs `is_gallery`. Figures are in percent, and a column with no probes is absent.
+    "gallery-probe" needs `is_gallery`. The default is "official", unless there is only `is_gallery`. Figures are in
+    percent, and a column with no probes is absent.
     """
+    protocol = protocol or ("gallery-probe" if condition is None and is_gallery is not None else "official")
     return measure(
         embeddings,
         subject=subject,

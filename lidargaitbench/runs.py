@@ -2,8 +2,7 @@
 
 import copy
 import hashlib
-import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -13,9 +12,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from . import devices, models, weights
+from . import devices, leaks, models, weights
 from .batches import PreparedWalks, TrainingBatches
 from .cache import Ragged, key_of
+from .designs import design_of
 from .errors import DataError, GaitError, TrainingError
 from .inputs import Preparation, Preprocessing, obstacle, preparations, representation
 from .progress import is_leader, say
@@ -25,41 +25,7 @@ from .walks import Dataset
 
 METHOD_VERSION = 1  # raise it when a change to a network, a loss or the loop changes what a run learns
 
-Network = str | nn.Module | Callable[[], nn.Module]  # a name, a module, or a class that takes no arguments
-
-
-def _code(function: types.FunctionType, seen: set[object]) -> Iterator[object]:
-    """What a function does, and the functions and constants of its own module that it uses."""
-    blocks = [function.__code__]
-    for block in blocks:
-        blocks += [value for value in block.co_consts if isinstance(value, types.CodeType)]
-        yield block.co_code.hex(), block.co_names, _plain(block.co_consts)
-        used = [function.__globals__.get(name) for name in block.co_names]
-        yield _plain([*used, function.__defaults__])
-        for other in used:
-            if isinstance(other, types.FunctionType) and other.__module__ == function.__module__ and other not in seen:
-                seen.add(other)
-                yield from _code(other, seen)
-
-
-def _plain(values: Any) -> Any:
-    if isinstance(values, tuple | list):
-        return [_plain(value) for value in values]
-    return values if isinstance(values, int | float | str) else None
-
-
-def _design_of(module: nn.Module) -> str:
-    """Identifies a user's network by its code and settings, so that an edit is never served the old result."""
-    facts: list[object] = [[(name, list(value.shape)) for name, value in module.state_dict().items()]]
-    facts += [[value.requires_grad for value in module.parameters()]]
-    for part in module.modules():
-        settings = {name: _plain(value) for name, value in vars(part).items() if not name.startswith("_")}
-        facts += [type(part).__qualname__, {k: v for k, v in settings.items() if v is not None and k != "training"}]
-        for kind in type(part).__mro__:
-            if kind.__module__.partition(".")[0] not in ("torch", "builtins", __package__):
-                for value in vars(kind).values():
-                    facts += _code(value, set()) if isinstance(value, types.FunctionType) else [_plain(value)]
-    return key_of(facts)
+Network = str | nn.Module | Callable[[], nn.Module]  # a name, a module, or a class or function that makes one
 
 
 def _digest(state: Mapping[str, torch.Tensor]) -> str:
@@ -117,21 +83,23 @@ class Run:
         return models.inputs_of(self.network) if isinstance(self.network, str) else weights.inputs_of(self.untrained())
 
     @cached_property
+    def design(self) -> object:
+        if isinstance(self.network, str):
+            return self.network, models.sizes(self.network, self.scale, self.data.like)
+        return design_of(self.untrained())
+
+    @cached_property
     def settings(self) -> str:
         """The key, less the data."""
         recipe = self.recipe
         if not any(representation(name).per_frame for name in self.inputs):
             recipe = replace(recipe, frames=1, ordered=True)
-        if isinstance(self.network, str):
-            design: object = self.network, models.sizes(self.network, self.scale, self.data.like)
-        else:
-            design = _design_of(self.untrained())
         # A script that is run again builds its module afresh, and must still resume in its own folder.
         given_start = self.init is not None or (isinstance(self.network, nn.Module) and self.out is None)
         start = _digest(self.untrained().state_dict()) if given_start else None
         # Defaults are left out, so that a release with a new option still finds the old runs.
         chosen = {name: value for name, value in asdict(recipe).items() if value != getattr(Recipe, name)}
-        return key_of(METHOD_VERSION, design, start, chosen, self.preprocessing.deciding(self.inputs), self.seed)
+        return key_of(METHOD_VERSION, self.design, start, chosen, self.preprocessing.deciding(self.inputs), self.seed)
 
     @cached_property
     def preparations(self) -> list[Preparation]:
@@ -173,10 +141,15 @@ class Run:
                 return path, content
         return None, {}
 
+    def _start(self) -> weights.Card:
+        """The card of the weights that training starts from."""
+        return weights.read(weights.locate(self.init)) if self.init else getattr(self.network, "card", {})
+
     def _card(self, key: str, walks: PreparedWalks, device: torch.device) -> weights.Card:
         data = {"data": self.data.label, "simulation": self.data.simulation, "layout": self.data.layout}
         data |= {"origin": self.data.origin, "official_split": self.data.official_split}  # type: ignore[dict-item]
         trained_on = {**data, "subjects": walks.subjects.tolist(), "walks": len(walks)}
+        trained_on |= {"witnesses": leaks.witnesses(self.data, walks.walks), "before": leaks.history(self._start())}
         hardware = f"{devices.processes()} × {devices.describe(device)}, bfloat16 {devices.has_bfloat16(device)}"
         facts = {"trained_on": trained_on, "recipe": asdict(self.recipe), "seed": self.seed, "hardware": hardware}
         return facts | {"settings": self.settings, "key": key, "step": 0}
@@ -248,6 +221,8 @@ def requested(
     if seed < 0:
         raise GaitError(f"The seed must be 0 or more, not {seed}.")
     start = weights.card_of(weights.load(init, data=data)) if init and isinstance(model, str) else {}
+    if start and (start["model"], start["scale"]) != (model, scale or start["scale"]):
+        raise GaitError(f"{init} holds {start['model']} at {start['scale']} scale, so --init can start only that.")
     run = Run.of(model, data, scale or getattr(model, "card", start).get("scale") or data.default_scale, cache, seed)
     recipe = replace(run.recipe, **{name: value for name, value in tuning.items() if value is not None})
     run = replace(run, recipe=replace(recipe, batch=(recipe.batch[0], recipe.batch[1])), init=init)

@@ -31,14 +31,21 @@ def card_of(model: nn.Module) -> Card:
     return getattr(model, "card", {"model": type(model).__name__, "sizes": None})
 
 
+def is_trained(model: object) -> bool:
+    """Whether `load` or `train` gave this network."""
+    return "trained_on" in getattr(model, "card", {})
+
+
 def preprocessing_of(model: nn.Module) -> Preprocessing:
     return getattr(model, "preprocessing", SCALES["paper"])
 
 
 def inputs_of(model: nn.Module) -> tuple[str, ...]:
+    if isinstance(model, str | Path):
+        raise GaitError(f"This takes a network, not a name. Pass load({str(model)!r}).")
     names = getattr(model, "inputs", None)
     if not isinstance(model, nn.Module) or not isinstance(names, tuple | list) or not names:
-        raise GaitError(f'{type(model).__name__} must be a torch module with `inputs`, such as inputs = ("volume",).')
+        raise GaitError(f'{type(model).__name__} must be a torch module with a tuple like inputs = ("volume",).')
     for name in names:
         representation(name)
     return tuple(names)
@@ -56,12 +63,23 @@ def build(name: str, scale: str = "paper", like: str = "sustech1k") -> nn.Module
     return labelled(construct(name, chosen), card, Preprocessing.default(scale, like))
 
 
-def save(model: nn.Module, path: Path, **extras: Any) -> None:
+def _saved(model: nn.Module, **extras: Any) -> memoryview:
     state = {name: value.detach().cpu() for name, value in model.state_dict().items()}
     content = {"format": FORMAT, **card_of(model), "preprocessing": asdict(preprocessing_of(model)), "state": state}
     buffer = io.BytesIO()  # torch hides a full disk behind an error of its own
     torch.save(content | extras, buffer)
-    write_bytes(path, buffer.getbuffer())
+    return buffer.getbuffer()
+
+
+def save(model: nn.Module, path: Path, **extras: Any) -> None:
+    write_bytes(path, _saved(model, **extras))
+
+
+def stored(model: nn.Module, folder: Path) -> Path:
+    """Save under a name that the content decides."""
+    content = _saved(model)
+    write_bytes(path := folder / f"{hashlib.sha256(content).hexdigest()[:24]}.pt", content)
+    return path
 
 
 def shipped_names() -> list[str]:
@@ -143,7 +161,7 @@ def _restore(content: dict[str, Any], into: nn.Module | None, data: Dataset | No
     else:
         like = data.like if data else "sustech1k"
         name, found, state = foreign.convert(content.get("model", content), like=like)
-        card = {"model": name, "sizes": found, "scale": "paper"}
+        card = {"model": name, "sizes": found, "scale": "paper", "trained_on": {}}
         # OpenGait trains on the datasets' own range views.
         preprocessing = replace(Preprocessing.default("paper", like), shipped_views=True)
     if into is None:
@@ -163,6 +181,8 @@ def load(weights: str | Path, into: nn.Module | None = None, data: Dataset | Non
     Your own network's weights need `into`, an instance to fill. OpenGait's checkpoints do not say which dataset
     they are for: `data` does, and the default is SUSTech1K.
     """
+    if not isinstance(into, nn.Module | None):
+        raise GaitError("`into` must be an instance of your network, such as Mine(), and not its class.")
     path = locate(weights)
     content = read(path)
     try:

@@ -121,6 +121,13 @@ def test_embed_then_score(command, on_disk):
     assert f"Overall   {overall['Overall']['rank1']:8.2f}" in text
 
 
+def test_embed_then_score_on_own_scans(command, own):
+    assert command("embed", "gaitcloud-sim", *sorted(own.glob("*/*")), "--out", "all.npz")[0] == 0
+    assert "gallery-probe protocol: 12 probes" in command("score", "all.npz")[1]
+    saved = np.load("all.npz")
+    assert "Overall" in gait.score(saved["embeddings"], subject=saved["subject"], is_gallery=saved["is_gallery"])
+
+
 def test_train_then_evaluate_on_own_data(command, own):
     assert command("train", "gaitcloud", "--data", own, "--scale", "tiny")[0] == 0
     status, text, _ = command("evaluate", "runs/gaitcloud", "--data", own, "--out", "scores")
@@ -166,13 +173,22 @@ def test_own_networks_and_functions_are_rows(tiny, tmp_path):
         def forward(self, points):
             return self.layer(points).amax((1, 2))
 
-    extra = {"Class": Mine, "Module": Mine(), "Function": lambda frames: controls.height(frames)}
+    extra = {
+        "Class": Mine,
+        "Maker": lambda: Mine(),
+        "Module": Mine(),
+        "Function": lambda frames: controls.height(frames),
+    }
     result = gait.reproduce("controls", tiny, rows=[*extra, "Height alone"], extra=extra, out=tmp_path)
     cells = {row["name"]: row["cells"] for row in result["rows"]}
     assert cells["Function"] == cells["Height alone"] and cells["Class"]["mAP"]["measured"] > 0
     trained = gait.train(extra["Module"], tiny, tmp_path / "run")
     assert trained is extra["Module"]
-    assert gait.evaluate(gait.load(tmp_path / "run", into=Mine()), tiny) == gait.evaluate(trained, tiny)
+    assert cells["Maker"] == cells["Class"]
+    scores = gait.evaluate(trained, tiny)
+    assert gait.evaluate(gait.load(tmp_path / "run", into=Mine()), tiny) == scores
+    row = gait.reproduce("controls", tiny, rows=["Trained"], extra={"Trained": trained}, out=tmp_path)["rows"][0]
+    assert row["weights"] == "given" and row["cells"]["mAP"]["measured"] == round(scores["Overall"]["mAP"], 4)
 
 
 def test_names_stay_text_in_every_format(tiny, tmp_path):

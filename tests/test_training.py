@@ -6,6 +6,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import types
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from torch import nn
 
 import lidargaitbench as gait
 from lidargaitbench import recipes, training, weights
+from lidargaitbench.designs import design_of
 from lidargaitbench.batches import TrainingBatches
 from lidargaitbench.cache import Ragged
 
@@ -105,6 +107,22 @@ def test_weights_are_not_scored_on_their_training_subjects(tiny, unbroken):
         gait.evaluate(unbroken, replace(tiny, train=tiny.test, test=tiny.train))
 
 
+def test_nor_once_their_folder_is_renamed_or_they_are_trained_further(own, tmp_path):
+    data = gait.dataset(own)
+    first = gait.train("gaitcloud", data, tmp_path / "first", scale="tiny", steps=1)
+    renamed = gait.dataset(shutil.copytree(own, tmp_path / "renamed"))
+    swapped = replace(renamed, train=renamed.test, test=renamed.train)
+    for model in (first, gait.train("gaitcloud", swapped, steps=1, init=tmp_path / "first")):
+        with pytest.raises(gait.DataError, match="trained on"):
+            gait.evaluate(model, swapped)
+    # Other people under the same names are no leak.
+    others = [
+        replace(walk, source=other.source, gallery=other.gallery)
+        for walk, other in zip(data.train, data.test, strict=True)
+    ]
+    assert gait.evaluate(first, replace(renamed, train=[], test=others))
+
+
 def test_init_starts_from_the_given_weights(tiny, tmp_path, unbroken):
     weights.save(unbroken, tmp_path / "start.pt")
     assert same_weights(train(tiny, tmp_path / "run", steps=0, init=tmp_path / "start.pt"), unbroken)
@@ -180,6 +198,44 @@ def test_an_edited_network_is_trained_again(tiny):
     assert same_weights(gait.train(Mine, tiny), first)
     Mine.forward = lambda self, volume: self.layer(volume.amax((2, 3)))
     assert not same_weights(gait.train(Mine, tiny), first)
+
+
+NETWORK = """
+import dataclasses, functools, torch, blocks
+from torch import nn
+
+@dataclasses.dataclass
+class Config:
+    gain: float = 1.0
+
+class Net(nn.Module):
+    inputs = ("volume",)
+
+    def __init__(self, act=torch.cos, options={"z": 1}, config=Config(), prior=0.5, scaled=lambda x: 2 * x):
+        super().__init__()
+        self.layer, self.act, self._options, self.config, self.scaled = nn.Linear(16, 8), act, options, config, scaled
+        self.register_buffer("prior", torch.tensor(prior))
+
+    @staticmethod
+    def shift():
+        return 3
+
+    def forward(self, volume):
+        return blocks.pool(volume) * self.shift() if self.mode in {"a", "b"} else None
+"""
+
+
+def test_every_edit_of_a_network_changes_its_key_and_nothing_else_does(monkeypatch):
+    def key(old="", new=""):
+        for name, text in (("blocks", "SCALE = 7\ndef pool(x):\n    return SCALE * x.amax(2)"), ("net", NETWORK)):
+            monkeypatch.setitem(sys.modules, name, module := types.ModuleType(name))
+            exec(text.replace(old, new), vars(module))
+        return design_of(module.Net())
+
+    edits = {"amax": "amin", "= 7": "= 8", "cos": "sin", '"z": 1': '"z": 2', "1.0": "1.5", "0.5": "0.6", "2 *": "4 *"}
+    edits |= {"return 3": "return 4", "16, 8": "16, 9"}
+    assert len({key(), *(key(*edit) for edit in edits.items())}) == 1 + len(edits)
+    assert key() == key("class Net", "# A remark.\nclass Net")
 
 
 ONE_STEP = """
