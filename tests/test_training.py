@@ -20,9 +20,9 @@ from torch import nn
 
 import lidargaitbench as gait
 from lidargaitbench import recipes, training, weights
-from lidargaitbench.designs import design_of
 from lidargaitbench.batches import TrainingBatches
 from lidargaitbench.cache import Ragged
+from lidargaitbench.designs import design_of
 
 ROOT = Path(__file__).parents[1]
 ENVIRONMENT = {"PYTHONPATH": str(ROOT)}
