@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .layers import Unit, conv
+from .layers import Unit, conv, full_precision
 
 PARENTS = (0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 9, 9, 12, 13, 14, 16, 17, 18, 19, 20, 21)  # the pelvis is its own
 
@@ -69,5 +69,6 @@ class GaitGraph(nn.Module):
         self.head = nn.Linear(widths[-1], embedding)
 
     def forward(self, keypoints: Tensor) -> Tensor:
-        maps = self.blocks(keypoints.movedim(-1, 1).contiguous())
-        return F.normalize(self.head(maps.mean((2, 3))).float(), dim=1)[..., None]
+        with full_precision(keypoints):  # its loss multiplies cosines by 100, and it learns worse in bfloat16
+            maps = self.blocks(keypoints.movedim(-1, 1).contiguous())
+            return F.normalize(self.head(maps.mean((2, 3))), dim=1)[..., None]

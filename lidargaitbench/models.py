@@ -76,7 +76,7 @@ POINTNET: Scales = {
 }
 POINTMLP: Scales = {
     "paper": {"widths": [64, 128, 256, 512, 1024], "neighbours": 24, "embedding": 256, "recompute": True},
-    "small": {"widths": [16, 32, 64, 96, 128], "neighbours": 8, "embedding": 64},
+    "small": {"widths": [16, 32, 64, 96, 128], "neighbours": 8, "embedding": 64, "start": 0.01},
     "tiny": {"widths": [8, 8, 8, 8, 16], "neighbours": 4, "embedding": 16},
 }
 GAITSET: Scales = {

@@ -189,15 +189,24 @@ def halved(points: Tensor) -> Tensor:
 
 
 class PointMLP(nn.Module):
-    """PointMLP (Ma et al. 2022)."""
+    """PointMLP (Ma et al. 2022).
+
+    `start` is the initial weight of the neighbours' offsets and of the residual branches. In a short run, they drown
+    the body's shape in noise unless it is small.
+    """
 
     inputs = ("points",)
 
-    def __init__(self, widths: Sequence[int], neighbours: int, embedding: int, recompute: bool = False) -> None:
+    def __init__(
+        self, widths: Sequence[int], neighbours: int, embedding: int, recompute: bool = False, start: float = 1.0
+    ) -> None:
         super().__init__()
         self.neighbours = neighbours
         self.stem = dense(3, widths[0])
         self.stages = nn.ModuleList(PointStage(channels, out, 2, recompute) for channels, out in pairwise(widths))
+        for name, weight in self.stages.named_parameters():
+            if name.endswith((".gain", ".second.norm.weight")):
+                nn.init.constant_(weight, start)
         self.head = PartLinear(widths[-1], embedding, 1)
 
     def forward(self, points: Tensor) -> Tensor:
