@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,8 @@ def timed(line, label=None):
         process = subprocess.Popen([sys.executable, "-m", "lidargaitbench", *line.split()], stdout=log, stderr=log)
         while process.poll() is None:
             peak = max(peak, memory(process.pid))
-            time.sleep(min(0.01 + (time.perf_counter() - start) / 200, 0.3))
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(min(0.02 + (time.perf_counter() - start) / 30, 0.5))
     if process.returncode:
         sys.exit(f"{line} failed: see {Path('log.txt').absolute()}.")
     print(

@@ -1,7 +1,9 @@
 """The command line's arguments. Nothing heavy is imported until a command runs."""
 
 import argparse
+import atexit
 import ctypes
+import gc
 import io
 import re
 import shlex
@@ -128,6 +130,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name with accents must not stop an ASCII console
     _reuse_freed_memory()
+    # Importing torch makes a great many objects that live to the end. Searching them for garbage is wasted time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         from . import commands
 

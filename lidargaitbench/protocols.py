@@ -35,7 +35,7 @@ VIEWS = ("000", "045", "090", "135", "180", "225", "270", "315", "000-far", "090
 MAX_VIEWS = 64  # every pair of views is a cell, with its own replicates
 
 _BLOCK = 1 << 23  # distances held at once
-_FLOAT64_UP_TO = 1 << 22  # numbers in all embeddings; past it, float32 halves the time and the memory
+_FLOAT64_UP_TO = 1 << 19  # numbers in all embeddings; past it, float32 halves the time and the memory
 
 
 @dataclass

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.ndimage import median_filter
-from scipy.spatial import cKDTree
+import scipy  # its parts load on first use, which a cached table never makes
 
 CELL = 0.03125
 BOX = (2.0, 1.25, 1.25)  # z, x, y in metres
@@ -40,7 +39,7 @@ def sample_frames(frames: Frames, count: int = 3) -> Frames:
 
 def neighbour_gaps(points: np.ndarray, rank: int) -> np.ndarray:
     """The distance to the `rank`-th nearest other point, for up to a thousand or so of the points."""
-    return cKDTree(points, balanced_tree=False, compact_nodes=False).query(
+    return scipy.spatial.cKDTree(points, balanced_tree=False, compact_nodes=False).query(
         points[:: 1 + len(points) // 1024], [rank + 1]
     )[0]
 
@@ -76,7 +75,7 @@ def not_stray(points: np.ndarray, frame: np.ndarray, radius: float) -> np.ndarra
 
     doubtful = np.flatnonzero(~keep)
     if len(doubtful):
-        tree = cKDTree(xyz.T, leafsize=128, balanced_tree=False, compact_nodes=False)
+        tree = scipy.spatial.cKDTree(xyz.T, leafsize=128, balanced_tree=False, compact_nodes=False)
 
         def around(index: np.ndarray) -> np.ndarray:
             """Each point and its nearest few within the radius; a missing one has the index past the end."""
@@ -113,7 +112,7 @@ def _smooth(track: np.ndarray) -> np.ndarray:
     if lag == 0:
         return track
     steady = np.median(track[:, lag:] - track[:, :-lag], axis=1, keepdims=True) / lag * np.arange(track.shape[1])
-    return steady + median_filter(track - steady, size=(1, 7), mode="mirror")
+    return steady + scipy.ndimage.median_filter(track - steady, size=(1, 7), mode="mirror")
 
 
 def window(length: int, size: int, position: float) -> np.ndarray:
