@@ -43,7 +43,8 @@ class Embedder:
 
     @torch.inference_mode()
     def batch(self, walks: Sequence[Arrays]) -> np.ndarray:
-        with devices.precision(self.device, self.bfloat16):
+        # cuDNN would round float32 to TF32, and a GPU's figures would then differ from a CPU's.
+        with devices.precision(self.device, self.bfloat16), torch.backends.cudnn.flags(True, allow_tf32=False):
             embeddings = self.network(**to_network(stack(walks), self.device))
         return checked(embeddings, len(walks)).float().cpu().numpy()
 

@@ -163,18 +163,13 @@ class Segment(nn.Module):
 
     @contextmanager
     def _statistics_held(self) -> Iterator[None]:
-        # The norms must still use the batch's statistics, so they stay in training mode, with no momentum.
-        momenta = [(norm, norm.momentum) for norm in self.modules() if isinstance(norm, _BatchNorm)]
-        counters = [(value, value.clone()) for name, value in self.named_buffers() if name.endswith("batches_tracked")]
-        for norm, _ in momenta:
-            norm.momentum = 0.0
+        # The norms must still use the batch's statistics, so they stay in training mode, and are put back afterwards.
+        statistics = [(buffer, buffer.clone()) for buffer in self.buffers()]
         try:
             yield
         finally:
-            for norm, momentum in momenta:
-                norm.momentum = momentum
-            for counter, value in counters:
-                counter.copy_(value)
+            for buffer, value in statistics:
+                buffer.data.copy_(value)  # autograd holds them, though the gradients do not depend on them
 
 
 @torch.no_grad()

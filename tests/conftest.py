@@ -12,14 +12,19 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run on the GPU, and add the tests that need one")
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _isolated(tmp_path_factory):
-    """No test sees the user's cache, the network or a GPU."""
+def _isolated(tmp_path_factory, pytestconfig):
+    """No test sees the user's cache or the network, nor a GPU unless that is asked for."""
     torch.set_num_threads(1)  # tiny networks gain nothing from more, and lose much on a busy machine
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LIDARGAITBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("OMP_NUM_THREADS", "1")
-        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        if not pytestconfig.getoption("gpu"):
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setattr(splits, "SOURCE", (tmp_path_factory.mktemp("offline") / "nothing").as_uri())
         yield
 

@@ -219,7 +219,7 @@ BAD_REQUESTS = {
     "no table '9'": lambda copy: ["reproduce", "--table", "9"],
     "no row 'mine'": lambda copy: ["reproduce", "--rows", "mine"],
     "no model 'cloud'": lambda copy: ["train", "cloud"],
-    "device 'cuda'": lambda copy: ["train", "gaitcloud", "--device", "cuda"],
+    "device 'cuda:99'": lambda copy: ["train", "gaitcloud", "--device", "cuda:99"],
     "at least 2x2": lambda copy: ["train", "gaitcloud", "--batch", "1x4"],
     "split.json: there is no such file": lambda copy: [*TABLE, copy, "--split", "split.json"],
     "split file is missing": lambda copy: (copy / "SUSTech1K.json").unlink() or [*TABLE, copy],

@@ -45,7 +45,7 @@ def fail_at(monkeypatch, owner, name, call, error):
 
 def train(tiny, out, name="smplgait", **options):
     """SMPLGait has dropout, so its random numbers must resume too."""
-    return gait.train(name, tiny, out, **{"steps": 10} | options)
+    return gait.train(name, tiny, out, **{"steps": 10, "device": "cpu"} | options)
 
 
 @pytest.fixture(scope="module")
@@ -262,7 +262,7 @@ def test_two_processes_give_the_loss_and_gradients_of_one_and_write_one_result(t
     (script := tmp_path / "step.py").write_text(ONE_STEP)
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    environment = os.environ | ENVIRONMENT | {"GLOO_SOCKET_IFNAME": "lo"}
+    environment = os.environ | ENVIRONMENT | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
     for name, launcher in (("one", []), ("two", torchrun)):
         done = subprocess.run(
             [sys.executable, *launcher, script, tmp_path / name], env=environment, capture_output=True, text=True
