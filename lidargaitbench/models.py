@@ -65,7 +65,8 @@ HMRNET = {
 LIDARGAIT_PP: Scales = {
     "paper": {"width": 16, "pooled": 256, "embedding": 256, "anchors": [512, 256, 128], "neighbours": 32}
     | {"levels": 5, "recompute": True},
-    "small": {"width": 8, "pooled": 128, "embedding": 64, "anchors": [96, 48, 32], "neighbours": 12, "levels": 4},
+    "small": {"width": 4, "pooled": 128, "embedding": 64, "anchors": [96, 64, 64], "neighbours": 8}
+    | {"levels": 4, "start": 0.01},
     "tiny": {"width": 2, "pooled": 16, "embedding": 16, "anchors": [16, 12, 8], "neighbours": 4, "levels": 2},
 }
 LIDARGAIT_PP_FREEGAIT: Scales = {"paper": {"width": 32, "anchors": [256, 192, 128], "neighbours": 16}}

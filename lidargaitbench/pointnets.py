@@ -61,7 +61,11 @@ def height_pool(features: Tensor, heights: Tensor, levels: int) -> Tensor:
 
 
 class LidarGaitPlusPlus(nn.Module):
-    """LidarGait++ (Shen et al. 2025). A point is x, y, z in the unit ball, and its height in metres."""
+    """LidarGait++ (Shen et al. 2025). A point is x, y, z in the unit ball, and its height in metres.
+
+    `start` is the initial weight of the local features beside the anchors' own positions. In a short run, they drown
+    the body's shape in noise unless it is small.
+    """
 
     inputs = ("scaled_points",)
     radii = (0.1, 0.2, 0.4)
@@ -75,6 +79,7 @@ class LidarGaitPlusPlus(nn.Module):
         neighbours: int,
         levels: int = 5,
         recompute: bool = False,
+        start: float = 1.0,
     ) -> None:
         super().__init__()
         self.anchors, self.neighbours, self.levels = anchors, neighbours, levels
@@ -83,6 +88,7 @@ class LidarGaitPlusPlus(nn.Module):
         self.last = mlp(4 + 16 * width, 16 * width, 16 * width, pooled)
         self.head = PartLinear(pooled, embedding, 2**levels - 1)
         xavier(self)
+        nn.init.constant_(self.stages[-1].get_parameter("third.norm.weight"), start)
 
     def forward(self, scaled_points: Tensor) -> Tensor:
         points = scaled_points.flatten(0, 1)
