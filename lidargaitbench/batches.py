@@ -60,7 +60,7 @@ class PreparedWalks(torch.utils.data.Dataset):
         return len(self.walks)
 
     def stored(self, item: int) -> Arrays:
-        return {name: array[self.rows[item]] for name, array in self.arrays.items()}
+        return {name: array[int(self.rows[item])] for name, array in self.arrays.items()}
 
     def __getitem__(self, item: int) -> tuple[dict[str, Tensor], int]:
         batch = to_network(stack([for_testing(self.stored(item), self.walks[item], self.frames)]), torch.device("cpu"))
@@ -92,4 +92,5 @@ class TrainingBatches:
         rng, each = np.random.default_rng([self.seed, step]), self.recipe.batch[1]
         subjects = rng.choice(len(self.by_subject), self.subjects_per_batch, replace=False)
         items = np.concatenate([np.resize(rng.permutation(self.by_subject[subject]), each) for subject in subjects])
-        return stack([self._sample(item, rng) for item in items]), torch.from_numpy(self.walks.labels[items])
+        samples = [self._sample(item, rng) for item in items.tolist()]
+        return stack(samples), torch.from_numpy(self.walks.labels[items])

@@ -1,7 +1,6 @@
 """The command line's arguments. Nothing heavy is imported until a command runs."""
 
 import argparse
-import atexit
 import ctypes
 import gc
 import io
@@ -132,7 +131,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     _reuse_freed_memory()
     # Importing torch makes a great many objects that live to the end. Searching them for garbage is wasted time.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     try:
         from . import commands
 

@@ -64,8 +64,8 @@ class Embedder:
         with bar("Embedding", len(walks), "walks") as shown:
             for length in np.unique(lengths):
                 group = np.flatnonzero(lengths == length)
-                for items in np.array_split(group, -(-len(group) // self.batch_size(inputs(group[0])))):
-                    batch = self.batch([inputs(item) for item in items])
+                for items in np.array_split(group, -(-len(group) // self.batch_size(inputs(int(group[0]))))):
+                    batch = self.batch([inputs(item) for item in items.tolist()])
                     if not len(embeddings):
                         embeddings = np.empty((len(walks), *batch.shape[1:]), np.float32)
                     embeddings[items] = batch

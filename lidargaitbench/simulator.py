@@ -125,7 +125,7 @@ class SimulatedWalk:
         if kind == "keypoints":
             x, y, z = body.skeleton(scene.pose).T
             turned = (x + 1j * y) * np.exp(1j * scene.headings)
-            exact, jitter, bias = np.array([turned.real, turned.imag, z]).T, 0.02, np.array(0.012)
+            exact, jitter, bias = np.array([turned.real, turned.imag, z]).T, 0.02, np.full(3, 0.012)
         else:
             exact = body.smpl_vectors(scene.traits, scene.pose, scene.headings)
             jitter, bias = 0.08, np.repeat([0.05, 1.5, 0.05], [72, 10, 3])

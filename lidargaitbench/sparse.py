@@ -89,9 +89,8 @@ def _residual(block: Residual, maps: Shared) -> Shared:
         stride: Any = block.first.layer.stride
         skipped = _apply(block.shortcut.layer, maps, cells, _in_three_dimensions(stride))
     else:
-        skipped = maps.features.index_select(
-            0, torch.from_numpy(np.append(maps.rows.take(cells), len(maps.features) - 1))
-        )
+        rows = np.concatenate([maps.rows.take(cells), [len(maps.features) - 1]])
+        skipped = maps.features.index_select(0, torch.from_numpy(rows))
     output.features.add_(skipped).relu_()
     return output
 
