@@ -1,7 +1,7 @@
 """What a set of jobs will cost, timed on a few walks on this machine before the work starts."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from .cache import Ragged, require_space
 from .inference import Embedder
 from .inputs import Preparation
 from .jobs import NetworkJob
-from .progress import cores, say
+from .progress import bar, cores, say
 from .runs import Run
 from .training import checked
 from .walks import spread
@@ -59,20 +59,21 @@ def embedding_seconds(model: nn.Module, walk: Arrays, device: torch.device) -> f
 
 
 def _step_cost(run: Run, stored: Arrays, batch: int, device: torch.device) -> tuple[float, int]:
-    """Seconds on this device, and bytes on a GPU, for one training step."""
+    """Seconds and bytes for one training step, in this device's own precision: emulated bfloat16 takes minutes."""
+    bfloat16 = devices.has_bfloat16(device)
     model, walk = run.untrained().to(device).train(), pick(stored, np.arange(run.recipe.frames) % frame_count(stored))
 
     def timed(walks: int) -> float:
         inputs = to_network(stack([walk] * walks), device)
 
         def step() -> None:
-            with devices.precision(device, devices.has_bfloat16(device)):
+            with devices.precision(device, bfloat16):
                 embeddings = model(**inputs)
             checked(embeddings, walks).float().sum().backward()
 
         return seconds_of(step, device) * batch / walks
 
-    needed = memory.training_bytes(model, to_network(stack([walk] * 2), device), batch, bfloat16=True)
+    needed = memory.training_bytes(model, to_network(stack([walk] * 2), device), batch, bfloat16)
     seconds = timed(2)
     return timed(batch) if seconds < QUICK_SECONDS * 4 or device.type != "cpu" else seconds, needed
 
@@ -121,10 +122,11 @@ class Plan:
             with torch.random.fork_rng(devices=[]):
                 seconds, needed = _step_cost(run, stored, walks, self.device)
             weights = 4 * sum(value.numel() for value in run.untrained().state_dict().values())
+            precision = "bfloat16" if devices.has_bfloat16(self.device) else "float32"
             self._add(
                 f"train {run.name} on {run.data.label}, {recipe.steps - done:,} steps "
                 f"of {subjects} x {recipe.batch[1]} ({recipe.optimiser}, rate {recipe.lr:g}; "
-                f"{size(needed)} of memory in bfloat16)",
+                f"{size(needed)} of memory in {precision})",
                 seconds * (recipe.steps - done),
                 weights * (4 + recipe.snapshots),
             )
@@ -164,10 +166,12 @@ class Plan:
             say(f"Nothing to prepare or train: it is all in {cache}.")
 
 
-def plan_for(jobs: Iterable[NetworkJob], device: torch.device) -> Plan:
+def plan_for(jobs: Sequence[NetworkJob], device: torch.device) -> Plan:
     plan = Plan(device)
-    for job in jobs:
-        plan.score(job)
+    with bar("Estimating", len(jobs), "jobs") as shown:
+        for job in jobs:
+            plan.score(job)
+            shown.update()
     return plan
 
 

@@ -8,9 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 import lidargaitbench as gait
-from lidargaitbench import cells, models, recipes, runs, scanner, simulator, splits, weights
+from lidargaitbench import cells, devices, models, recipes, runs, scanner, simulator, splits, weights
 from lidargaitbench.tables import TABLES
 from lidargaitbench.training import Trainer
 
@@ -111,6 +112,14 @@ def test_a_dry_run_says_the_cost_and_writes_nothing(command, tmp_path):
     status, _, plan = command("reproduce", "--scale", "tiny", "--rows", "gaitcloud", "--dry-run", "--cache", "cache")
     assert status == 0 and not list(tmp_path.iterdir())
     assert all(words in plan for words in ("prepare volume", "train gaitcloud", "of memory", "In all: about"))
+
+
+def test_a_dry_run_never_emulates_bfloat16(command, monkeypatch):
+    asked, autocast = [], torch.autocast
+    monkeypatch.setattr(devices, "has_bfloat16", lambda device: False)
+    monkeypatch.setattr(torch, "autocast", lambda *a, enabled: asked.append(enabled) or autocast(*a, enabled=enabled))
+    _, _, plan = command("reproduce", "--scale", "tiny", "--rows", "gaitcloud", "--dry-run", "--cache", "cache")
+    assert "of memory in float32" in plan and set(asked) == {False}
 
 
 def test_a_table_for_the_other_dataset_says_so(tiny, tmp_path):
