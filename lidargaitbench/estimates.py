@@ -15,7 +15,7 @@ from .cache import Ragged, require_space
 from .inference import Embedder
 from .inputs import Preparation
 from .jobs import NetworkJob
-from .progress import bar, cores, say
+from .progress import cores, say, tracked
 from .runs import Run
 from .training import checked
 from .walks import spread
@@ -168,10 +168,8 @@ class Plan:
 
 def plan_for(jobs: Sequence[NetworkJob], device: torch.device) -> Plan:
     plan = Plan(device)
-    with bar("Estimating", len(jobs), "jobs") as shown:
-        for job in jobs:
-            plan.score(job)
-            shown.update()
+    for job in tracked(jobs, "Estimating", "jobs"):
+        plan.score(job)
     return plan
 
 

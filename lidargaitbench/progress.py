@@ -32,10 +32,10 @@ def bar(label: str, total: int, unit: str, done: int = 0) -> tqdm:
     return tqdm(desc=label, total=total, initial=done, unit=f" {unit}", **options)
 
 
-def tracked(walks: Sequence[Item], label: str) -> Iterator[Item]:
-    with bar(label, len(walks), "walks") as shown:
-        for walk in walks:
-            yield walk
+def tracked(items: Sequence[Item], label: str, unit: str = "walks") -> Iterator[Item]:
+    with bar(label, len(items), unit) as shown:
+        for item in items:
+            yield item
             shown.update()
 
 
