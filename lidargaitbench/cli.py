@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from . import __version__
 from .errors import GaitError
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from malloc.h
 SCALES = ("tiny", "small", "paper")
 WEIGHTS = "shipped weights such as gaitcloud-sim, a run's folder, or a checkpoint (OpenGait's too)"
 WALK = "a folder of frames, or one .pkl, .npy or .npz file"
@@ -118,8 +118,8 @@ def _parser() -> argparse.ArgumentParser:
 def _reuse_freed_memory() -> None:
     """glibc hands freed memory back to the system, and paging it in again takes a sixth of a narrow network's step."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most that it allows
-        mallopt(M_TRIM_THRESHOLD, 1 << 30)
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
