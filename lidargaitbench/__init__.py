@@ -10,13 +10,13 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from .api import evaluate, range_views, torch_dataset, train, voxelize
     from .datasets import dataset
-    from .experiments import reproduce
     from .export import simulate
     from .inference import embed, identify
     from .inputs import Preprocessing
     from .layouts import read_walk
     from .models import list_models
     from .protocols import score
+    from .reproducing import reproduce
     from .simulator import simulated
     from .weights import build, load
 
@@ -53,7 +53,7 @@ _MODULES = (
     "inference",
     "api",
     "export",
-    "experiments",
+    "reproducing",
 )
 
 

@@ -62,7 +62,7 @@ def train(
     run = requested(model, data, cache_folder(cache), scale, seed, init, {"steps": steps, "batch": batch, "lr": lr})
     run = replace(run, out=None if out is None else Path(out).expanduser())
     if is_leader():
-        say("\n  ".join([f"Data: {data.description}. Scale: {run.scale}.", *data.notes]))
+        say(data.heading(run.scale))
         plan = Plan(chosen)
         if plan.train(run):
             say("This run has already finished.")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .errors import DataError
+
+Item = TypeVar("Item")
 
 MAX_FRAMES = 20_000
 MAX_FRAME_POINTS = 1_000_000
@@ -60,6 +62,11 @@ def describe(values: Any) -> str:
         first = describe(values[0]) if hasattr(values[0], "shape") else f"one {type(values[0]).__name__}"
         return f"a {type(values).__name__} of {len(values):,} that starts with {first}"
     return f"an object of type {type(values).__name__}"
+
+
+def spread(items: Sequence[Item], count: int) -> list[Item]:
+    """A sample from across the list."""
+    return [items[index] for index in np.linspace(0, len(items) - 1, min(count, len(items)), dtype=int)]
 
 
 def check_limit(name: object, amount: int, limit: int, what: str) -> None:

@@ -67,6 +67,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--subset", metavar="COLUMN=FILE", type=_pair, action="append", default=[], help="a Table 5 column's probes")
     add("--out", metavar="DIR", default="results", help="for Markdown, CSV, LaTeX and JSON (default: results)")
 
+    add = command("report", "Join tables that were run apart into one page, with their pictures.", "results")
+    add("folder", metavar="DIR", help="with the tables' JSON files")
+    add("--out", metavar="FILE.md", help="default: DIR/report.md")
+
     add = command("check", "Say what a dataset is, and what is odd in it.", "my-scans", "split units cache")
     add("data", metavar="DIR", help="the dataset; every file is read, and none is changed")
 

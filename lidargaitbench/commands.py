@@ -66,13 +66,23 @@ def train(args: Namespace) -> None:
 
 
 def evaluate(args: Namespace) -> None:
-    from . import experiments, report
+    from . import outputs, reproducing
+    from .report import text
 
-    result = experiments.score_checkpoint(args.weights, _data(args), args.device, args.cache, args.line)
+    result = reproducing.score_checkpoint(args.weights, _data(args), args.device, args.cache, args.line)
     if is_leader():
-        print(report.text(result))
+        print(text(result))
         if args.out:
-            report.write(result, Path(args.out))
+            outputs.write(result, Path(args.out))
+
+
+def report(args: Namespace) -> None:
+    from . import outputs
+
+    folder = Path(args.folder).expanduser()
+    page = Path(args.out).expanduser() if args.out else folder / outputs.REPORT
+    outputs.rebuild(folder, page)
+    say(f"Written to {page}.")
 
 
 def _labels(walks: Sequence[str]) -> dict[str, Any]:

@@ -10,15 +10,16 @@ import torch
 from torch import nn
 
 from . import devices, memory
+from .arrays import spread
 from .batches import Arrays, for_testing, frame_count, pick, stack, to_network
 from .cache import Ragged, require_space
 from .inference import Embedder
 from .inputs import Preparation
 from .jobs import NetworkJob
-from .progress import cores, say, tracked
+from .progress import say, tracked
 from .runs import Run
 from .training import checked
-from .walks import spread
+from .workers import cores
 
 SAMPLE = 4
 QUICK_SECONDS = 1.0  # a whole batch is timed if it would take no longer than this
@@ -152,6 +153,7 @@ class Plan:
             seconds += count * embedding_seconds(model, walk, self.device)
             disk = count * Embedder(model, self.device).batch([walk]).nbytes
             changed = "".join(f", {name} {value}" for name, value in job.test_changes.items())
+            changed += "" if run.recipe.steps else ", untrained"
             self._add(f"embed {count:,} walks with {run.name}{changed}", seconds, disk)
 
     def announce(self, cache: Path, dry_run: bool) -> None:

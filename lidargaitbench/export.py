@@ -4,14 +4,16 @@ import json
 import pickle
 from pathlib import Path
 
+from .arrays import spread
 from .cache import require_space, write_bytes
 from .datasets import split_name
 from .errors import GaitError
 from .inputs import Preprocessing, make
-from .progress import parallel, say
+from .progress import say
 from .simulator import simulated
 from .splits import OFFICIAL, read_split
-from .walks import Dataset, Walk, spread
+from .walks import Dataset, Walk
+from .workers import parallel
 
 PATHS = {
     "sustech1k": {

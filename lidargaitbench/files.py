@@ -14,7 +14,8 @@ import numpy as np
 from .arrays import MAX_FRAMES, MAX_WALK_POINTS, as_frames, as_numbers, check_limit
 from .errors import DataError
 from .formats import FRAME_SUFFIXES, load_npy, load_npz, read_frame
-from .pickles import file_size, load_pickle
+from .pickles import load_pickle
+from .reading import file_size
 
 WALK_SUFFIXES = (".pkl", ".npy", ".npz")
 MAX_WALK_BYTES = 1 << 30  # of all the frame files of one walk
@@ -43,7 +44,7 @@ def read_frames(paths: Sequence[Path]) -> list[np.ndarray]:
 
 def walk_files(folder: Path) -> list[Path]:
     """What `read_frames` needs from a walk's folder, in any of the layouts; nothing if it is not one."""
-    whole = [path for path in _files(folder) if path.suffix.lower() in (".pkl", ".npz")]
+    whole = [path for path in files_in(folder) if path.suffix.lower() in (".pkl", ".npz")]
     whole += [path for path in [folder / "lidar" / "lidar.pkl"] if path.is_file()]
     for path in whole:
         if re.fullmatch(r"lidar\.pkl|(?!.*sync-).*-lidar-pcds\.pkl", path.name.lower()):
@@ -54,7 +55,7 @@ def walk_files(folder: Path) -> list[Path]:
 
 def frame_files(folder: str | Path) -> list[Path]:
     """A folder's frames in natural order, each once, without hidden files or the notes that lie beside them."""
-    paths = [path for path in _files(Path(folder)) if path.suffix.lower() in FRAME_SUFFIXES]
+    paths = [path for path in files_in(Path(folder)) if path.suffix.lower() in FRAME_SUFFIXES]
     paths = [path for path in paths if not _NOT_A_FRAME.match(path.stem.lower())]
     paths = [path for path in paths if re.search(r"\d", path.stem)] or paths
     if not paths:
@@ -77,16 +78,20 @@ def _pattern(path: Path) -> str:
     return re.sub(r"\d+", "0", path.stem)
 
 
-def _files(folder: Path) -> list[Path]:
+def entries(folder: Path) -> list[os.DirEntry]:
+    """What a folder holds, less what systems and editors hide in it."""
     try:
-        with os.scandir(folder) as entries:
-            # A broken link stays, so that it is reported and not silently missing from the walk.
-            names = [entry.name for entry in entries if not entry.name.startswith((".", "~$")) and not entry.is_dir()]
+        with os.scandir(folder) as found:
+            return [entry for entry in found if not entry.name.startswith((".", "~$")) and entry.name != "__MACOSX"]
     except OSError as error:
         raise DataError(
             f"{folder}: cannot be listed ({error.strerror}). Check the path and its permissions."
         ) from error
-    return [folder / name for name in sorted(names)]
+
+
+def files_in(folder: Path) -> list[Path]:
+    """A broken link stays, so that it is reported and not silently missing from the walk."""
+    return [folder / name for name in sorted(entry.name for entry in entries(folder) if not entry.is_dir())]
 
 
 def _load_walk(path: Path) -> Any:

@@ -115,14 +115,12 @@ FORMATS = {
 }
 
 
-def convert(state: State, name: str | None = None, like: str = "sustech1k") -> tuple[str, models.Sizes, State]:
+def convert(state: State, like: str = "sustech1k") -> tuple[str, models.Sizes, State]:
     """The model's name, its sizes and our state dict. What weights cannot tell is as published for `like`."""
     for key, value in state.items():
         if not (isinstance(key, str) and isinstance(value, Tensor)):
             raise DataError(f"The entry {key!r} is not a named weight.")
-    name = name or _recognise(state)
-    if name not in FORMATS:
-        raise DataError(f"The authors' weights can be read for {', '.join(FORMATS)}; not for {name}.")
+    name = _recognise(state)
     reader = _Reader(state, name)
     sizes = models.sizes(name, "paper", like) | {key: reader.size(at) for key, at in FORMATS[name].sizes.items()}
     with torch.device("meta"):  # only the shapes are wanted

@@ -12,15 +12,17 @@ from torch import nn
 from . import devices, protocols
 from .arrays import as_frames
 from .batches import Arrays, PreparedWalks, for_testing, frame_count, stack, to_network
+from .distances import distances
 from .errors import DataError
 from .inputs import CENTRED, make, needs_position, representation
 from .layers import folded
 from .layouts import Files, walk_at
 from .plausibility import check_person, is_centred
-from .progress import bar, parallel, say
+from .progress import bar, say
 from .training import checked
 from .walks import KINDS, Dataset, InMemory, Walk
 from .weights import inputs_of, preprocessing_of
+from .workers import parallel
 
 NARROW_PARAMETERS = 2_000_000  # such networks stay in float32, so that machines agree on their figures
 FRAMES_AT_ONCE = {"cpu": 128, "cuda": 1024}
@@ -139,18 +141,21 @@ def identify(
         raise DataError("The gallery is empty.")
     known = embed(model, [walk for subject in subjects for walk in gallery[subject]], device)
     starts = np.cumsum([0, *(len(gallery[subject]) for subject in subjects[:-1])])
-    nearest = np.minimum.reduceat(protocols.distances(embed(model, probes, device), known), starts, axis=1)
+    nearest = np.minimum.reduceat(distances(embed(model, probes, device), known), starts, axis=1)
     return [[Match(subjects[i], float(row[i])) for i in np.argsort(row, kind="stable")[:top]] for row in nearest]
 
 
-def measure(embedded: Embedded, data: Dataset, protocol: str) -> protocols.Scores:
-    """Every method on a dataset is resampled alike, so that their replicates can be subtracted."""
+def measure(embedded: Embedded, data: Dataset, protocol: str, views: bool = True) -> protocols.Scores:
+    """Every method on a dataset is resampled alike, so that their replicates can be subtracted.
+
+    Without `views` the pooled protocol leaves out its matrix, which is most of its time.
+    """
     walks = embedded.walks
     return protocols.measure(
         embedded.embeddings,
         subject=[walk.subject for walk in walks],
         condition=[walk.condition for walk in walks],
-        view=[walk.view for walk in walks],
+        view=[walk.view for walk in walks] if views or protocol == "official" else None,
         is_gallery=[walk.gallery for walk in walks],
         protocol=protocol,
         names=[walk.name for walk in walks],

@@ -15,8 +15,8 @@ from . import ranges, scanner, voxels
 from .cache import Ragged, key_of
 from .errors import GaitError
 from .points import farthest_points
-from .progress import parallel
 from .walks import KINDS, Dataset, Walk
+from .workers import parallel
 
 VERSION = 1  # raise it when any prepared array changes
 MAX_FRAMES = 720  # of a walk; later ones are not used

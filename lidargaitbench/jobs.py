@@ -18,9 +18,10 @@ from .cache import Ragged, key_of
 from .inference import Embedded, Embedder
 from .inputs import Preparation, Preprocessing, obstacle, preparations
 from .leaks import refuse_leak
-from .progress import parallel, tracked
+from .progress import tracked
 from .runs import Run
 from .walks import Dataset, Walk
+from .workers import parallel
 
 EMBEDDING_VERSION = 1  # raise it when the same weights and inputs give other embeddings
 
@@ -72,11 +73,18 @@ def _scratch(cache: Path) -> tempfile.TemporaryDirectory:
 
 
 class NetworkJob:
-    """A network with `given` weights, or else those of its run."""
+    """A network with `given` weights, or else those of its run. It is tested on `data`, by default the run's own."""
 
-    def __init__(self, run: Run, given: Path | None, test_changes: Mapping[str, Any], keep_inputs: bool) -> None:
+    def __init__(
+        self,
+        run: Run,
+        given: Path | None,
+        test_changes: Mapping[str, Any],
+        keep_inputs: bool,
+        data: Dataset | None = None,
+    ) -> None:
         self.run, self.given, self.test_changes, self.keep_inputs = run, given, test_changes, keep_inputs
-        self.data, self.cache = run.data, run.cache
+        self.data, self.cache = data or run.data, run.cache
 
     @cached_property
     def preprocessing(self) -> Preprocessing:

@@ -1,6 +1,5 @@
 """Folders on disk: recognising which dataset's layout one has, and listing its walks."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -14,7 +13,7 @@ import numpy as np
 from . import images
 from .arrays import as_frames, to_metres_z_up
 from .errors import DataError
-from .files import WALK_SUFFIXES, frame_files, natural_key, read_frames, walk_files
+from .files import WALK_SUFFIXES, entries, files_in, frame_files, natural_key, read_frames, walk_files
 from .formats import FRAME_SUFFIXES
 from .pickles import load_pickle
 from .plausibility import check_person
@@ -116,13 +115,8 @@ def read_walk(path: str | Path, unit: str = "m", up: str = "z") -> list[np.ndarr
     return list(frames)
 
 
-def _entries(folder: Path) -> list[os.DirEntry]:
-    with os.scandir(folder) as entries:
-        return [entry for entry in entries if not entry.name.startswith(".") and entry.name != "__MACOSX"]
-
-
 def subfolders(folder: Path) -> list[Path]:
-    return [folder / name for name in sorted((e.name for e in _entries(folder) if e.is_dir()), key=natural_key)]
+    return [folder / name for name in sorted((e.name for e in entries(folder) if e.is_dir()), key=natural_key)]
 
 
 def _walk_folders(root: Path) -> Iterator[Path]:
@@ -132,7 +126,7 @@ def _walk_folders(root: Path) -> Iterator[Path]:
 def _named_files(folder: Path, layout: str) -> dict[str, list[Path]]:
     """Files are picked by name, never by position, since users keep only some of them."""
     found = {}
-    for name in sorted(entry.name for entry in _entries(folder)):
+    for name in sorted(entry.name for entry in entries(folder)):
         for kind, pattern in FILE_NAMES[layout].items():
             if kind not in found and re.fullmatch(pattern, name.lower()):
                 nested = layout == "freegait" and "." not in name  # as downloaded: lidar/lidar.pkl
@@ -181,7 +175,7 @@ def _published_walks(root: Path, layout: str, unit: str, up: str) -> Iterator[Wa
 def lreid_walks(folder: Path, unit: str, up: str) -> Iterator[Walk]:
     for subject in subfolders(folder) if folder.is_dir() else []:
         tracks = defaultdict(list)
-        for name in sorted(entry.name for entry in _entries(subject)):
+        for name in sorted(entry.name for entry in entries(subject)):
             if match := LREID_FRAME.fullmatch(name):
                 tracks[match.groups()].append(subject / name)
         for (camera, track), paths in tracks.items():
@@ -206,7 +200,7 @@ def own_walks(folder: Path, depth: int = 2) -> list[tuple[tuple[str, ...], list[
         for child in (subfolders(folder) if depth else [])
         for parts, paths in own_walks(child, depth - 1)
     ]
-    files = [folder / name for name in sorted((e.name for e in _entries(folder) if not e.is_dir()), key=natural_key)]
+    files = files_in(folder)
     frames = walk_files(folder)
     if not walks and frames and not _holds_a_walk(frames[0]):
         return [((), frames)]

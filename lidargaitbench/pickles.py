@@ -10,19 +10,15 @@ from __future__ import annotations
 import pickletools
 import re
 import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .arrays import MAX_FRAMES, check_limit
-from .errors import DataError
+from .arrays import MAX_FRAMES
+from .reading import MAX_FILE_BYTES, RefusedError, read_bytes, reading
 
-MAX_FILE_BYTES = 512 << 20  # on disk, and again once unpacked
 MAX_PICKLE_ITEMS = 2_000_000  # an array counts as about twenty
 MAX_PICKLE_DEPTH = 32
 
@@ -56,50 +52,6 @@ def unpickle(data: bytes) -> object:
     return result
 
 
-@contextmanager
-def reading(path: str | Path, kind: str) -> Iterator[None]:
-    """Parsers fail on a damaged file in more ways than can be listed. Turn each into one message."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    except DataError:
-        raise
-    except _RefusedError as error:
-        raise DataError(f"{path}: refused, because it {error}. Save only lists and NumPy arrays in it.") from None
-    except Exception as error:
-        cause = " ".join(str(error).split())[:120] or type(error).__name__
-        raise DataError(
-            f"{path}: this {kind} is cut short, damaged or of another format ({cause}). Copy or save it again."
-        ) from error
-
-
-def read_bytes(path: str | Path, limit: int = MAX_FILE_BYTES) -> bytes:
-    check_limit(path, file_size(path), limit, "bytes")
-    with _opening(path):
-        return Path(path).read_bytes()
-
-
-def file_size(path: str | Path) -> int:
-    with _opening(path):
-        size = Path(path).stat().st_size
-        if not Path(path).is_file():  # reading a pipe or a device might never end
-            raise DataError(f"{path}: this is not a regular file. Check the path.")
-    return size
-
-
-@contextmanager
-def _opening(path: str | Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise DataError(f"{path}: cannot be read ({error.strerror}). Check the path and its permissions.") from error
-
-
-class _RefusedError(Exception):
-    """The pickle may be sound, but holds more than plain data."""
-
-
 @dataclass
 class _Name:
     """Stands for an allowed function or class."""
@@ -129,7 +81,7 @@ class _Machine:
         for step, (opcode, argument, _) in enumerate(pickletools.genops(data)):
             name = opcode.name
             if step > MAX_PICKLE_ITEMS:
-                raise _RefusedError(f"has more than {MAX_PICKLE_ITEMS:,} items")
+                raise RefusedError(f"has more than {MAX_PICKLE_ITEMS:,} items")
             if name in _LITERALS:
                 stack.append(argument)
             elif name in ("MEMOIZE", "BINPUT", "LONG_BINPUT", "PUT"):
@@ -162,7 +114,7 @@ class _Machine:
                 stack[-2].built = self.build(stack[-2], stack[-1])
                 stack[-2:] = [stack[-2].built]
             elif name not in ("PROTO", "FRAME", "STOP"):
-                raise _RefusedError(f"is not a pickle of plain data (opcode {name})")
+                raise RefusedError(f"is not a pickle of plain data (opcode {name})")
         return stack.pop()
 
     def call(self, function: _Name, arguments: tuple[Any, ...]) -> Any:
@@ -171,7 +123,7 @@ class _Machine:
                 return _Unbuilt()
             case "dtype", (str(code), _, _):
                 if len(code) > 8 or not re.fullmatch(r"[biufcOSUV]\d+", code):
-                    raise _RefusedError(f"holds an array of type {code[:20]!r}")
+                    raise RefusedError(f"holds an array of type {code[:20]!r}")
                 return _Unbuilt(code)
             case "_frombuffer", (content, dtype, shape, "C" | "F" as order):
                 return self.array(content, dtype, shape, order)
@@ -187,7 +139,7 @@ class _Machine:
             case "set" | "frozenset", (list(items),):
                 self.spend(1024 * len(items))
                 return (set if function.name == "set" else frozenset)(map(self.key, items))
-        raise _RefusedError(f"calls {function.name} in a way that plain data never does")
+        raise RefusedError(f"calls {function.name} in a way that plain data never does")
 
     def build(self, target: _Unbuilt, state: tuple[Any, ...]) -> np.dtype | np.ndarray:
         match target, state:
@@ -201,7 +153,7 @@ class _Machine:
                 formats, offsets = zip(*(fields[self.key(name)] for name in names), strict=True)
                 if all(isinstance(part, np.dtype) and part.kind in "biuf" for part in formats):
                     return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": int(code[1:])})
-        raise _RefusedError("builds an object that is not a plain array")
+        raise RefusedError("builds an object that is not a plain array")
 
     def array(self, content: Any, dtype: Any, shape: Any, order: Any) -> np.ndarray:
         if not isinstance(dtype, np.dtype) or not isinstance(shape, tuple):
@@ -209,7 +161,7 @@ class _Machine:
         if dtype.kind == "O" and isinstance(content, list):
             self.object_arrays += 1
             if self.object_arrays > MAX_PICKLE_DEPTH:  # NumPy frees nested ones by recursion, and would crash
-                raise _RefusedError(f"has more than {MAX_PICKLE_DEPTH} arrays of objects")
+                raise RefusedError(f"has more than {MAX_PICKLE_DEPTH} arrays of objects")
             self.spend(64 * len(content))
             return np.fromiter(content, object, len(content)).reshape(shape)
         if not isinstance(content, bytes | bytearray | str):
@@ -239,22 +191,22 @@ class _Machine:
         """Only what is quick to hash: nested tuples take exponential time, and numbers can be made to collide."""
         self.number_keys += not isinstance(key, str)
         if not isinstance(key, _ATOMS) or sys.getsizeof(key) > (4096 if isinstance(key, str) else 36):
-            raise _RefusedError("has a key that is not a short string or a small number")
+            raise RefusedError("has a key that is not a short string or a small number")
         if self.number_keys > MAX_FRAMES:
-            raise _RefusedError(f"has more than {MAX_FRAMES:,} numbers for keys")
+            raise RefusedError(f"has more than {MAX_FRAMES:,} numbers for keys")
         return key
 
     def spend(self, size: int) -> None:
         self.spent += size
         if self.spent > 2 * MAX_FILE_BYTES:  # an old protocol's bytes are made twice
-            raise _RefusedError(f"unpacks to more than {MAX_FILE_BYTES:,} bytes")
+            raise RefusedError(f"unpacks to more than {MAX_FILE_BYTES:,} bytes")
 
 
 def _look_up(module: object, name: object) -> _Name:
     if not isinstance(module, str) or not isinstance(name, str):
         raise ValueError("a name is not text")
     if name not in _ALLOWED.get(module, ()):
-        raise _RefusedError(f"asks for {module[:60] + '.' + name[:60]!r}, which could run code")
+        raise RefusedError(f"asks for {module[:60] + '.' + name[:60]!r}, which could run code")
     return _Name(name)
 
 
@@ -272,10 +224,10 @@ def _check_expansion(result: object) -> None:
             elif isinstance(item, (*_ATOMS, bytearray)):
                 size += sys.getsizeof(item)
             else:
-                raise _RefusedError("holds an object that is not plain data")
+                raise RefusedError("holds an object that is not plain data")
             if items + len(inside) > MAX_PICKLE_ITEMS or size > MAX_FILE_BYTES:
-                raise _RefusedError(f"expands to more than {MAX_PICKLE_ITEMS:,} items or {MAX_FILE_BYTES:,} bytes")
+                raise RefusedError(f"expands to more than {MAX_PICKLE_ITEMS:,} items or {MAX_FILE_BYTES:,} bytes")
         if not inside:
             return
         level, items = inside, items + len(inside)
-    raise _RefusedError(f"contains itself, or is nested more than {MAX_PICKLE_DEPTH} deep")
+    raise RefusedError(f"contains itself, or is nested more than {MAX_PICKLE_DEPTH} deep")

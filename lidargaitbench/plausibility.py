@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .arrays import UNITS, UP_AXES
+from .arrays import UNITS, UP_AXES, spread
 from .errors import DataError
 
 _UNIT_NAMES = {"m": "metres", "cm": "centimetres", "mm": "millimetres"}
@@ -21,7 +21,7 @@ def check_person(frames: Sequence[np.ndarray], name: str, *, unit: str = "m", up
 
     `unit` and `up` are the options that the frames were already converted with, so that the advice fits the files.
     """
-    judged = _spread([frame for frame in frames if len(frame) >= _FEWEST_POINTS])
+    judged = spread([frame for frame in frames if len(frame) >= _FEWEST_POINTS], _FRAMES_JUDGED)
     if not judged:
         return
     extent = np.median([_extent(frame) for frame in judged], axis=0)
@@ -55,14 +55,10 @@ def check_person(frames: Sequence[np.ndarray], name: str, *, unit: str = "m", up
 
 def is_centred(frames: Sequence[np.ndarray]) -> bool:
     """Whether each frame was moved to the origin, which leaves no heading and no line of sight."""
-    judged = _spread([frame for frame in frames if len(frame)])
+    judged = spread([frame for frame in frames if len(frame)], _FRAMES_JUDGED)
     offsets = [np.hypot(*frame[:, :2].mean(axis=0, dtype=float)) for frame in judged]
     # A quarter of a metre allows for centring on the box or the hips, and no sensor is that close to a walker.
     return bool(offsets and np.percentile(offsets, 75) < 0.25)
-
-
-def _spread(frames: list[np.ndarray]) -> list[np.ndarray]:
-    return [frames[index] for index in np.linspace(0, len(frames) - 1, min(len(frames), _FRAMES_JUDGED), dtype=int)]
 
 
 def _extent(frame: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from . import ranges, voxels
 from .cache import write_bytes
 from .errors import GaitError
 from .progress import say
+from .report import row_label
 
 INSTALL = "Pictures need Matplotlib: pip install matplotlib"
 
@@ -49,7 +50,7 @@ def _sweep(result: dict[str, Any], rows: list[dict[str, Any]]) -> Any:
                 if (row["data"], row["protocol"]) == group:
                     measured, low, high = _figures([row["cells"][label] for label in labels])
                     axes.plot(
-                        sweep["values"], measured, "o-", markersize=4, label=" " + row["name"].replace("$", r"\$")
+                        sweep["values"], measured, "o-", markersize=4, label=" " + row_label(row).replace("$", r"\$")
                     )
                     axes.fill_between(sweep["values"], low, high, alpha=0.2, color=axes.lines[-1].get_color(), lw=0)
             axes.set_title(", ".join(group), fontsize=9, parse_math=False)
@@ -74,7 +75,7 @@ def _matrices(result: dict[str, Any], rows: list[dict[str, Any]]) -> Any:
         axes.set_xticks(range(len(views)), views, rotation=45, ha="right", parse_math=False)
         axes.set_yticks(range(len(views)), views, parse_math=False)
         axes.set(xlabel="Gallery view", ylabel="Probe view")
-        axes.set_title(f"{row['name']}, {row['protocol']}", parse_math=False)
+        axes.set_title(f"{row_label(row)}, {row['protocol']}", parse_math=False)
     return figure
 
 
@@ -86,7 +87,6 @@ def draw_result(result: dict[str, Any], path: Path) -> bool:
         return True
     if rows:
         say(INSTALL)
-    path.unlink(missing_ok=True)  # an older picture would no longer match
     return False
 
 

@@ -7,7 +7,6 @@ gallery-probe  The gallery is given. Probes whose subject is not in it are left 
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -15,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import as_array, as_numbers
+from .arrays import as_array
+from .distances import Space, as_embeddings, one_each
 from .errors import DataError
 
 PROTOCOLS = ("official", "pooled", "gallery-probe")
@@ -35,7 +35,6 @@ VIEWS = ("000", "045", "090", "135", "180", "225", "270", "315", "000-far", "090
 MAX_VIEWS = 64  # every pair of views is a cell, with its own replicates
 
 _BLOCK = 1 << 23  # distances held at once
-_FLOAT64_UP_TO = 1 << 19  # numbers in all embeddings; past it, float32 halves the time and the memory
 
 
 @dataclass
@@ -104,12 +103,12 @@ def measure(
     """
     if protocol not in PROTOCOLS:
         raise DataError(f"There is no protocol {protocol!r}. Choose from {', '.join(PROTOCOLS)}.")
-    embeddings = _checked(embeddings, "embeddings", names)
+    embeddings = as_embeddings(embeddings, "embeddings", names)
 
     def per_walk(values: Any, name: str) -> np.ndarray:
         if values is None:
             raise DataError(f"The {protocol} protocol needs `{name}`, with one entry for each walk.")
-        return _per_walk(values, name, len(embeddings))
+        return one_each(values, name, len(embeddings))
 
     subjects, subject = np.unique(_text(per_walk(subject, "subject")), return_inverse=True)
     if protocol == "gallery-probe":
@@ -137,7 +136,7 @@ def measure(
         scores.views, view = _index_views(_text(per_walk(view, "view")))
     # The pooled matrix has every walk for a probe.
     weights = _resample(subjects, subject if protocol == "pooled" else subject[probes], population, resamples)
-    walks = _Walks(_Space(embeddings), subject, weights)
+    walks = _Walks(Space(embeddings), subject, weights)
 
     if protocol == "official":
         _score_official(scores, walks, view, probes, gallery, columns)
@@ -158,61 +157,9 @@ def interval(draws: Any) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def distances(probes: Any, gallery: Any) -> np.ndarray:
-    """The mean over parts of the Euclidean distance: (p, channels, parts), (g, channels, parts) -> (p, g)."""
-    probes, gallery = _checked(probes, "probes"), _checked(gallery, "gallery")
-    if probes.shape[1:] != gallery.shape[1:]:
-        raise DataError(
-            f"The probes' embeddings are {probes.shape[1:]} and the gallery's {gallery.shape[1:]}. "
-            "Embed both with one network."
-        )
-    space = _Space(np.concatenate([probes, gallery]))
-    return space.between(np.arange(len(probes)), len(probes) + np.arange(len(gallery))) * np.float64(space.unit)
-
-
-class _Space:
-    """Embeddings laid out so that one matrix product for each part gives squared distances."""
-
-    def __init__(self, embeddings: np.ndarray) -> None:
-        count, channels, parts = embeddings.shape
-        # |x|² + |y|² − 2xy cancels badly far from the origin. A median that is one of the values, and a unit that is a
-        # power of two, prevent that and overflow without rounding whole numbers, whose ties so stay ties.
-        sample = np.sort(embeddings[:: max(1, count // 32)], axis=0)
-        centre = sample[len(sample) // 2].astype(np.float64)
-        self.unit = float(np.ldexp(0.5, np.frexp(max(float(embeddings.max()), -float(embeddings.min())))[1]))
-        dtype = np.float64 if embeddings.size <= _FLOAT64_UP_TO else np.float32
-        self.rows = np.ones((parts, count, channels + 2), dtype)  # x, |x|², 1
-        # A matrix product may round equal rows differently, so equal embeddings are measured once, as their first.
-        first: dict[bytes, int] = {}
-        self.first = np.empty(count, np.intp)
-        for index, embedding in enumerate(embeddings):
-            centred = (embedding.astype(float) / self.unit - centre / self.unit).astype(dtype) + 0.0  # no −0.0
-            self.rows[:, index, :channels] = centred.T
-            self.first[index] = first.setdefault(hashlib.sha256(centred.tobytes()).digest(), index)
-        for part in self.rows:
-            part[:, channels] = np.einsum("nc,nc->n", part[:, :channels], part[:, :channels])
-
-    def between(self, probes: np.ndarray, gallery: np.ndarray) -> np.ndarray:
-        """Distances between the walks of these indices, in units of `self.unit`."""
-        distinct_probes, probe_rows = np.unique(self.first[probes], return_inverse=True)
-        distinct_gallery, gallery_rows = np.unique(self.first[gallery], return_inverse=True)
-        total = np.zeros((len(distinct_probes), len(distinct_gallery)), self.rows.dtype)
-        squares = np.empty_like(total)
-        for part in self.rows:
-            left = part[distinct_probes]
-            left[:, :-2] *= -2
-            left[:, -2:] = left[:, :-3:-1].copy()  # −2x, 1, |x|²
-            np.matmul(left, part[distinct_gallery].T, out=squares)
-            total += np.sqrt(np.abs(squares, out=squares), out=squares)  # rounding can leave a zero just negative
-        total /= len(self.rows)
-        _, *same = np.intersect1d(distinct_probes, distinct_gallery, assume_unique=True, return_indices=True)
-        total[tuple(same)] = 0
-        return total.take(probe_rows, axis=0).take(gallery_rows, axis=1)
-
-
 @dataclass
 class _Walks:
-    space: _Space
+    space: Space
     subject: np.ndarray  # an index for each walk
     weights: np.ndarray  # (1 + resamples, subjects): ones, then how often each resample drew each subject
 
@@ -330,31 +277,6 @@ def _index_views(view: np.ndarray) -> tuple[list[str], np.ndarray]:
         )
     names = [name for name in VIEWS if name in found] + sorted(found - set(VIEWS), key=lambda name: (len(name), name))
     return names, np.array([names.index(name) for name in view.tolist()])
-
-
-def _checked(embeddings: Any, name: str, names: Any = None) -> np.ndarray:
-    array = as_numbers(embeddings, name)
-    if array.ndim not in (2, 3) or not array.size:
-        cause = "there is nothing to compare" if not array.size else "these are not embeddings"
-        raise DataError(f"{name}: {cause} (shape {array.shape}). Give (walks, channels, parts) or (walks, channels).")
-    array = array.reshape(len(array), array.shape[1], -1)
-    names = range(len(array)) if names is None else _per_walk(names, "names", len(array))
-    if len(bad := np.flatnonzero(~np.isfinite(array).all(axis=(1, 2)))):
-        raise DataError(
-            f"{name}: walk {names[bad[0]]} has a non-finite embedding (NaN or infinity), as {len(bad):,} of "
-            f"{len(array):,} do. Check that walk's points and the network's weights."
-        )
-    return array
-
-
-def _per_walk(values: Any, name: str, count: int) -> np.ndarray:
-    array = as_array(values, name)
-    if array.shape not in ((count,), (count, 1)):
-        raise DataError(
-            f"The lengths differ: there are {count} embeddings, but `{name}` has shape {array.shape}. "
-            "Give one entry for each walk."
-        )
-    return array.reshape(count)
 
 
 def _text(labels: np.ndarray) -> np.ndarray:

@@ -1,22 +1,15 @@
-"""A result as terminal text, Markdown, LaTeX, CSV and JSON, and the combined report of a folder of them."""
+"""A result as terminal text, Markdown, LaTeX and CSV."""
 
 import csv
-import hashlib
 import io
-import json
 import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
-from . import plots
-from .cache import write_bytes
-from .progress import say
-from .tables import TABLES
-
+FORMAT = 1
 Result = dict[str, Any]
 PROTOCOLS = {
     "official": "official protocol (the gallery is one other view)",
@@ -64,6 +57,13 @@ DETAILS: dict[str, Callable[[dict[str, Any]], str]] = {
 }
 
 
+def row_label(row: dict[str, Any]) -> str:
+    if not row.get("undertrained"):
+        return row["name"]
+    steps = ", ".join(margin["step"] for margin in row["margins"] if not margin["passed"])
+    return f"{row['name']} (undertrained{f' at {steps}' if steps else ''})"
+
+
 def _scores_grid(heading: str, rows: list[dict[str, Any]]) -> Grid:
     shown = {
         c: 0
@@ -74,7 +74,7 @@ def _scores_grid(heading: str, rows: list[dict[str, Any]]) -> Grid:
     lines = [["", *shown]]
     for row in rows:
         cells = [row["cells"].get(column, {"measured": None, "interval": None, "published": None}) for column in shown]
-        lines.append([row["name"], *map(_value, cells)])
+        lines.append([row_label(row), *map(_value, cells)])
         lines += [[INDENT + label, *texts] for label, of in DETAILS.items() if any(texts := list(map(of, cells)))]
     return Grid(heading, lines)
 
@@ -93,7 +93,8 @@ def grids(result: Result) -> Iterator[Grid]:
                 lines = [
                     [view, *map(_value, line)] for view, line in zip(matrix["views"], matrix["cells"], strict=True)
                 ]
-                yield Grid(f"{row['name']}, {protocol}: probe view by gallery view", [["", *matrix["views"]], *lines])
+                title = f"{row_label(row)}, {protocol}: probe view by gallery view"
+                yield Grid(title, [["", *matrix["views"]], *lines])
         pairs = [
             [
                 f"{pair['name']} less {pair['less']}",
@@ -107,6 +108,17 @@ def grids(result: Result) -> Iterator[Grid]:
             yield Grid(f"Paired differences, {protocol}", [["", "Rank-1", "95% interval"], *pairs])
 
 
+def _verdict(rows: list[dict[str, Any]]) -> Iterator[str]:
+    judged = [row for row in rows if "margins" in row]
+    for rival, words in (("untrained", "its untrained self"), ("height", "height alone")):
+        if lacking := {row["name"]: 0 for row in judged if rival not in row["margins"][0]["over"]}:
+            yield f"Could not be compared with {words}: {', '.join(lacking)}."
+    if any(row["undertrained"] for row in judged):
+        yield "An undertrained row does not beat both its untrained self and height alone, by a paired interval."
+    elif judged:
+        yield "No row is undertrained: paired intervals put each above its untrained self and height alone."
+
+
 def notes(result: Result) -> list[str]:
     rows = result["rows"]
     cells = [cell for row in rows for cell in row["cells"].values()]
@@ -114,6 +126,7 @@ def notes(result: Result) -> list[str]:
     for row in rows:
         if "skipped" in row:
             lines.append(f"{row['name']} is skipped{' on ' + row['data'] if row['data'] else ''}: {row['skipped']}.")
+    lines += _verdict(rows)
     if shipped := {row["name"]: 0 for row in rows if row.get("weights") == "shipped"}:
         lines.append(f"Shipped weights: {', '.join(shipped)}.")
     for name, given in {row["name"]: row["checkpoint"] for row in rows if "checkpoint" in row}.items():
@@ -151,22 +164,22 @@ def text(result: Result) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _markdown(words: str) -> str:
-    escaped = re.sub(r"[\\`*_\[\]<>|&#~$!]|^[-+](?= )|(?<=^\d)[.)](?= )", r"\\\g<0>", _one_line(words))
-    return re.sub(f"^{INDENT}", "&emsp;", escaped)
+def escaped(words: str) -> str:
+    words = re.sub(r"[\\`*_\[\]<>|&#~$!]|^[-+](?= )|(?<=^\d)[.)](?= )", r"\\\g<0>", _one_line(words))
+    return re.sub(f"^{INDENT}", "&emsp;", words)
 
 
-def markdown(result: Result, level: int = 1, picture: bool = False) -> str:
-    parts = [f"{'#' * level} {_markdown(result['title'])}"]
+def markdown(result: Result, level: int = 1, picture: str | None = None) -> str:
+    parts = [f"{'#' * level} {escaped(result['title'])}"]
     for grid in grids(result):
-        header, *body = ("| " + " | ".join(map(_markdown, line)) + " |" for line in grid.lines)
+        header, *body = ("| " + " | ".join(map(escaped, line)) + " |" for line in grid.lines)
         parts += [
-            f"**{_markdown(grid.heading)}**",
+            f"**{escaped(grid.heading)}**",
             "\n".join([header, "|---|" + "--:|" * (len(grid.lines[0]) - 1), *body]),
         ]
     if picture:
-        parts.append(f"![{result['table']}]({result['table']}.png)")
-    parts.append("\n".join(f"- {_markdown(note)}" for note in notes(result)))
+        parts.append(f"![{escaped(result['table'])}]({quote(picture)})")
+    parts.append("\n".join(f"- {escaped(note)}" for note in notes(result)))
     return "\n\n".join(parts) + "\n"
 
 
@@ -200,7 +213,9 @@ def comma_separated(result: Result) -> str:
     buffer = io.StringIO()
     writer = csv.writer(buffer)
     fields = ["measured", "low", "high", "std", "published", "averaging_unknown", "difference"]
-    writer.writerow(["table", "scale", "simulated", "data", "protocol", "row", "column", *fields, "skipped"])
+    writer.writerow(
+        ["table", "scale", "simulated", "data", "protocol", "row", "column", *fields, "skipped", "undertrained"]
+    )
     for row in result["rows"]:
         cells = dict(row["cells"]) or {"": {}}
         if matrix := row.get("matrix"):
@@ -209,48 +224,7 @@ def comma_separated(result: Result) -> str:
         for column, cell in cells.items():
             flat = cell | dict(zip(("low", "high"), cell.get("interval") or (), strict=False))
             start = [result["table"], result["scale"], result["simulated"], row["data"], row["protocol"], row["name"]]
-            writer.writerow(map(_inert, [*start, column, *map(flat.get, fields), row.get("skipped")]))
+            writer.writerow(
+                map(_inert, [*start, column, *map(flat.get, fields), row.get("skipped"), row.get("undertrained")])
+            )
     return buffer.getvalue()
-
-
-def _write_text(path: Path, content: str) -> None:
-    write_bytes(path, content.encode(errors="replace"))
-
-
-def _keep_earlier(result: Result, folder: Path) -> None:
-    """Set aside the files of a run of this table that gave other figures, or had other data."""
-    path = folder / f"{result['table']}.json"
-    if not path.is_file():
-        return
-    content = path.read_bytes()
-    with suppress(ValueError, LookupError, TypeError):
-        if all(json.loads(content)[key] == result[key] for key in ("title", "rows")):
-            return
-    earlier = folder / "earlier" / f"{result['table']}-{hashlib.sha256(content).hexdigest()[:8]}"
-    earlier.mkdir(parents=True, exist_ok=True)
-    for file in (path.with_suffix(suffix) for suffix in (".md", ".tex", ".csv", ".png", ".json")):
-        with suppress(FileNotFoundError):
-            file.replace(earlier / file.name)
-    say(f"An earlier run of this table is kept in {earlier}.")
-
-
-def write(result: Result, folder: Path) -> None:
-    """All formats of one result, and the folder's combined report."""
-    name = result["table"]
-    _keep_earlier(result, folder)
-    picture = plots.draw_result(result, folder / f"{name}.png")
-    _write_text(folder / f"{name}.json", json.dumps(result, indent=1, allow_nan=False) + "\n")
-    _write_text(folder / f"{name}.md", markdown(result, picture=picture))
-    _write_text(folder / f"{name}.tex", latex(result))
-    _write_text(folder / f"{name}.csv", comma_separated(result))
-    combine(folder)
-
-
-def combine(folder: Path) -> None:
-    sections = ["# Results\n\nWritten by lidargaitbench from the JSON files in this folder.\n"]
-    for path in filter(Path.is_file, (folder / f"{name}.json" for name in TABLES)):
-        try:
-            sections.append(markdown(json.loads(path.read_bytes()), 2, path.with_suffix(".png").is_file()))
-        except (ValueError, LookupError, TypeError):
-            say(f"{path} is not a result that this release can read, and is left out of the report.")
-    _write_text(folder / "report.md", "\n".join(sections))

@@ -1,6 +1,7 @@
 """A table's jobs, and the result that they add up to. The result is the JSON file's content."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
@@ -11,12 +12,12 @@ import torch
 from . import cells, controls, estimates, weights
 from .inference import Embedded, measure
 from .jobs import FunctionJob, Job, NetworkJob
+from .margins import Check
 from .protocols import GALLERY_CONDITION, Scores
+from .report import Result
 from .tables import SUBSETS, Column, Row, Step, Table
 from .walks import Dataset, Walk
 
-FORMAT = 1
-Result = dict[str, Any]
 Seeds = list[Scores]
 
 
@@ -26,10 +27,11 @@ class Entry:
 
     row: Row
     data: Dataset | None
-    jobs: list[list[Job]] = field(default_factory=list)
+    jobs: Sequence[Sequence[Job]] = field(default_factory=list)
     skipped: str | None = None
     source: str = "trained"  # of the weights: trained, shipped, given, or none for a function
     checkpoint: dict[str, str] | None = None  # what given weights are
+    checks: list[Check] = field(default_factory=list)
 
 
 def _cross_view_probes(data: Dataset, cache: Path, device: torch.device) -> set[str]:
@@ -139,9 +141,14 @@ class Scorer:
             self._note(f"{entry.row.name} was trained on a dataset's own range views, and is tested on our projection.")
         given = {"checkpoint": entry.checkpoint} if entry.checkpoint else {}
         self._add_rows(entry, data, scores, comparable=comparable, model=run.name, **given)
+        added = self.rows[-len(data.protocols) :]
+        if found := [check.margins(self.device) for check in entry.checks]:
+            for row in added:
+                row["margins"] = [margins[row["protocol"]] for margins in found]
+                row["undertrained"] = not all(margin["passed"] for margin in row["margins"])
         if self.table.costs:
             costs = estimates.costs(job, run.load(job.weights(self.device)), self.device)
-            for row in self.rows[-len(data.protocols) :]:
+            for row in added:
                 row["cells"] |= {
                     label: {"measured": cells.number(cost), "interval": None, "published": None}
                     for label, cost in costs.items()

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from .cache import key_of, write_bytes
 from .errors import DataError
 from .progress import say
+from .reading import MAX_SMALL_BYTES, read_small
 
 SOURCE = "https://raw.githubusercontent.com/ShiqiYu/OpenGait/0efafd4779f127fbce34f22aff301bd82e923da5/datasets"
 KEYS = ("TRAIN_SET", "TEST_SET", "GALLERY_SET", "PROBE_SET")
-MAX_BYTES = 1 << 25
 
 
 class Official(NamedTuple):
@@ -55,17 +55,9 @@ class Split(NamedTuple):
         return key_of([sorted(names) for names in (self.train, self.test, self.gallery, self.probes)])
 
 
-def _read_small(path: Path) -> bytes:
-    if not path.is_file():
-        raise DataError(f"{path}: there is no such file.")
-    if path.stat().st_size > MAX_BYTES:
-        raise DataError(f"{path}: this is past the limit of {MAX_BYTES >> 20} MiB for a list of names.")
-    return path.read_bytes()
-
-
 def read_split(path: Path) -> Split:
     try:
-        content = {key.upper(): value for key, value in json.loads(_read_small(path)).items()}
+        content = {key.upper(): value for key, value in json.loads(read_small(path, "a list of names")).items()}
     except (ValueError, AttributeError, RecursionError) as error:
         raise DataError(f"{path}: a split file is a JSON object with TRAIN_SET and TEST_SET ({error}).") from error
     for key in KEYS:
@@ -83,7 +75,7 @@ def read_split(path: Path) -> Split:
 
 def read_names(path: Path) -> list[str]:
     """One name on each line."""
-    lines = _read_small(path).decode("utf-8-sig", errors="replace").splitlines()
+    lines = read_small(path, "a list of names").decode("utf-8-sig", errors="replace").splitlines()
     return [name for line in lines if (name := line.strip(' \t",;'))]
 
 
@@ -100,7 +92,7 @@ def official_split(layout: str, root: Path, cache: Path) -> Path:
     advice = f"Get {url} and put it in {root}, or pass --split FILE."
     try:
         with urllib.request.urlopen(url, timeout=20) as response:
-            content = response.read(MAX_BYTES)
+            content = response.read(MAX_SMALL_BYTES)
     except (OSError, http.client.HTTPException) as error:
         raise DataError(f"{root}: there is no split file, and downloading it failed ({error}). {advice}") from error
     if hashlib.sha256(content).hexdigest() != official.sha256:

@@ -8,11 +8,11 @@ import numpy as np
 from . import models, voxels
 from .errors import DataError
 from .inputs import CENTRED, Preprocessing, obstacle
-from .progress import parallel
 from .protocols import CONDITIONS
 from .splits import OFFICIAL
 from .tables import TABLES
 from .walks import KINDS, LAYOUTS, Dataset, Walk
+from .workers import parallel
 
 SHOWN = 10
 

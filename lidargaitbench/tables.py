@@ -41,6 +41,10 @@ class Step:
     test_changes: Changes = field(default_factory=dict)  # of the test walks alone
     variant: str = ""  # appended to the model's name
 
+    @property
+    def trains(self) -> bool:
+        return bool(self.tuning or self.changes or self.variant)
+
 
 @dataclass(frozen=True)
 class Table:

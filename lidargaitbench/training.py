@@ -14,8 +14,9 @@ from . import devices
 from .batches import TrainingBatches, to_network
 from .errors import GaitError, TrainingError
 from .losses import Classifier, CompactClassifier, contrastive_loss, cross_entropy_loss, triplet_loss
-from .progress import bar, in_order
+from .progress import bar
 from .recipes import Recipe
+from .workers import in_order
 
 SAVE_SECONDS = 120
 CHECK_STEPS = 50  # looking at the loss makes a GPU wait, so it is done rarely

@@ -32,9 +32,9 @@ def heading(frames: Frames) -> float:
     return float(mean + angles[np.abs(angles - angles[last // 2]) < np.radians(10)].mean())
 
 
-def sample_frames(frames: Frames, count: int = 3) -> Frames:
-    """A few frames spread along the walk, for measuring its density."""
-    return frames[len(frames) // (2 * count) :: max(len(frames) // count, 1)][:count]
+def sample_frames(frames: Frames) -> Frames:
+    """The middle frame of each third of the walk, for measuring its density."""
+    return frames[len(frames) // 6 :: max(len(frames) // 3, 1)][:3]
 
 
 def neighbour_gaps(points: np.ndarray, rank: int) -> np.ndarray:

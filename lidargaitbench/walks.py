@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from .arrays import spread
 from .cache import key_of
 from .errors import DataError
 from .plausibility import is_centred
@@ -86,11 +87,6 @@ class Profile(NamedTuple):
     centred: bool
 
 
-def spread(walks: Sequence[Walk], count: int) -> list[Walk]:
-    """A sample from across the list."""
-    return [walks[i] for i in np.unique(np.linspace(0, len(walks) - 1, min(count, len(walks))).astype(int))]
-
-
 @dataclass(repr=False, eq=False)
 class Dataset:
     layout: str
@@ -131,6 +127,10 @@ class Dataset:
             for role, walks in (("training", self.train), ("test", self.test))
         ]
         return f"{self.label}: {', '.join(sizes)}"
+
+    def heading(self, scale: str) -> str:
+        """What a command says before it starts on this data."""
+        return "\n  ".join([f"Data: {self.description}. Scale: {scale}.", *self.notes])
 
     @property
     def fingerprint(self) -> str:

@@ -68,14 +68,6 @@ def test_a_weight_that_does_not_fit_is_named(network, key, change):
         convert(state | ({key: change(old)} if change else {}))
 
 
-@pytest.mark.parametrize(
-    ("name", "message"), [("gaitbase", STEM), ("gaitset", "missing"), ("hmrnet", "not for hmrnet")]
-)
-def test_the_weights_of_another_network_are_refused(name, message):
-    with pytest.raises(DataError, match=message):
-        convert(weights("lidargait"), name)
-
-
 @pytest.mark.parametrize("state", [{}, {"encoder.weight": torch.zeros(2)}])
 def test_unknown_weights_list_the_known_networks(state):
     with pytest.raises(DataError, match="lidargait, gaitbase"):

@@ -221,7 +221,7 @@ BAD_REQUESTS = {
     "no model 'cloud'": lambda copy: ["train", "cloud"],
     "device 'cuda:99'": lambda copy: ["train", "gaitcloud", "--device", "cuda:99"],
     "at least 2x2": lambda copy: ["train", "gaitcloud", "--batch", "1x4"],
-    "split.json: there is no such file": lambda copy: [*TABLE, copy, "--split", "split.json"],
+    "split.json: cannot be read": lambda copy: [*TABLE, copy, "--split", "split.json"],
     "split file is missing": lambda copy: (copy / "SUSTech1K.json").unlink() or [*TABLE, copy],
     "PCDs.pkl: ": lambda copy: os.truncate(copy / POINTS, 999) or [*TABLE, copy],
     "mkdir": lambda copy: _spoil(copy / POINTS, pickle.dumps(Hostile())) and [*TABLE, copy],

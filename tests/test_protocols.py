@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lidargaitbench import protocols
+from lidargaitbench.distances import distances
 from lidargaitbench.errors import DataError
-from lidargaitbench.protocols import PROTOCOLS, VIEWS, distances, interval, measure, score
+from lidargaitbench.protocols import PROTOCOLS, VIEWS, interval, measure, score
 
 
 def walks(*rows):
@@ -33,7 +34,7 @@ def test_distance_is_the_mean_over_parts():
 @pytest.mark.parametrize("precise", [True, False])
 @pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1e6, 1), (0, 1e30), (0, 1e-30)])
 def test_distances_survive_offsets_and_scales_and_copies_tie(monkeypatch, precise, offset, scale):
-    monkeypatch.setattr(protocols, "_FLOAT64_UP_TO", 10**9 * precise)
+    monkeypatch.setattr("lidargaitbench.distances._FLOAT64_UP_TO", 10**9 * precise)
     points = np.random.default_rng(0).normal(size=(37, 33, 3)) * scale + offset
     points[-1] = points[2]
     found = distances(points[:9], points)
@@ -121,7 +122,7 @@ def test_blocks_precision_and_order_change_nothing(monkeypatch, protocol):
     data = crowd()
     whole = measure(**data, protocol=protocol, resamples=20)
     monkeypatch.setattr(protocols, "_BLOCK", 100)
-    monkeypatch.setattr(protocols, "_FLOAT64_UP_TO", 0)
+    monkeypatch.setattr("lidargaitbench.distances._FLOAT64_UP_TO", 0)
     blocked = measure(**{name: values[::-1] for name, values in data.items()}, protocol=protocol, resamples=20)
     for name, column in whole.values.items():
         assert blocked.values[name] == pytest.approx(column)

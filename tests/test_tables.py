@@ -142,6 +142,12 @@ def test_a_checkpoint_fills_a_row_with_no_training(tiny, tmp_path, trained):
         gait.reproduce("1", tiny, checkpoints={"gaitcloud": tmp_path / "run"}, out=tmp_path)
 
 
+def test_a_checkpoint_of_rotated_volumes_cannot_fill_a_non_rotated_row(tiny, tmp_path):
+    gait.train("gaitcloud", tiny, tmp_path / "run", steps=0)
+    with pytest.raises(gait.GaitError, match=r"rotated volumes, so it cannot fill the row .*non-rotated"):
+        gait.reproduce("2", tiny, checkpoints={"gaitcloud": tmp_path / "run"}, out=tmp_path)
+
+
 def test_a_list_of_walks_fills_table_5s_column(on_disk, tmp_path):
     probes = [walk for walk in gait.dataset(on_disk["freegait"]).test if not walk.gallery]
     (night := tmp_path / "night.txt").write_text("\r\n".join(walk.name.replace("/", "-").upper() for walk in probes))
