@@ -116,7 +116,7 @@ def _verdict(rows: list[dict[str, Any]]) -> Iterator[str]:
     if any(row["undertrained"] for row in judged):
         yield "An undertrained row does not beat both its untrained self and height alone, by a paired interval."
     elif judged:
-        yield "No row is undertrained: paired intervals put each above its untrained self and height alone."
+        yield "No trained row is undertrained, by paired intervals against its untrained self and height alone."
 
 
 def notes(result: Result) -> list[str]:

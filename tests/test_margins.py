@@ -33,7 +33,7 @@ def test_the_margins_are_the_differences_from_the_controls_own_rows(people, tmp_
     assert row["undertrained"] is False and not any("undertrained" in control for control in controls)
     for rival, name in (("untrained", "Untrained GaitCloud"), ("height", "Height alone")):
         assert margin["over"][rival]["measured"] == pytest.approx(rank1["GaitCloud"] - rank1[name], abs=1e-3)
-    assert "No row is undertrained" in (tmp_path / "controls.md").read_text()
+    assert "No trained row is undertrained" in (tmp_path / "controls.md").read_text()
 
 
 def test_a_checkpoint_that_learnt_nothing_is_marked_in_every_format(people, tmp_path):
