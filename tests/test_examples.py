@@ -29,7 +29,7 @@ def test_own_scans(example, own):
 
 
 def test_own_network(example):
-    assert len(re.findall(r"\nSlices +\d", example("own_network.py", "tiny"))) == 2
+    assert len(re.findall(r"\nSlices( \(undertrained\))? +\d", example("own_network.py", "tiny"))) == 2
 
 
 def test_verify_paper(example, on_disk):

@@ -173,7 +173,7 @@ def test_one_command_compares_the_baselines_on_20_subjects_from_a_32_beam_sensor
             walk = simulator.SimulatedWalk("sustech1k", 0, str(subject), "00-nm", view, (8, 12))
             (folder / f"{view}.pkl").write_bytes(pickle.dumps(walk.read("points")))
     assert command("reproduce", "--table", "head-to-head", "--data", "scans", "--scale", "tiny")[0] == 0
-    latex = (tmp_path / "results" / "head-to-head.tex").read_text()
+    latex = (tmp_path / "results" / "head-to-head.tex").read_text().replace(" (undertrained)", "")
     for name in ("GaitCloud", "HMRNet", "LidarGait", "LidarGait++"):
         assert latex.partition(f"\n{name} & ")[2][:1].isdigit(), name
 

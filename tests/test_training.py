@@ -149,7 +149,7 @@ def test_a_damaged_cache_entry_is_made_again(tiny, tmp_path):
         return gait.reproduce("1", tiny, rows=["gaitcloud"], out=tmp_path, cache=tmp_path / "cache")["rows"]
 
     first, entries = run(), list((tmp_path / "cache").rglob("*.bin"))
-    assert len(entries) == 3
+    assert len(entries) == 5  # the training and test inputs; the embeddings, trained, untrained and of height
     for path in entries:
         content = path.read_bytes()
         path.write_bytes(b"\x3f" * 3000 + content[3000:])
@@ -271,4 +271,5 @@ def test_two_processes_give_the_loss_and_gradients_of_one_and_write_one_result(t
         assert done.stdout.count("GaitCloud's Table 1") == 1
     one, two = (torch.load(tmp_path / name, weights_only=True) for name in ("one", "two"))
     torch.testing.assert_close(two, one, rtol=1e-3, atol=1e-5)
-    assert len(list(tmp_path.glob("two-cache/runs/*/weights.pt"))) == 1 and (tmp_path / "two-out/report.md").exists()
+    steps = [gait.load(path).card["step"] for path in tmp_path.glob("two-cache/runs/*/weights.pt")]
+    assert sorted(steps) == [0, 6] and (tmp_path / "two-out/report.md").exists()
