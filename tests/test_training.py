@@ -149,7 +149,7 @@ def test_a_damaged_cache_entry_is_made_again(tiny, tmp_path):
         return gait.reproduce("1", tiny, rows=["gaitcloud"], out=tmp_path, cache=tmp_path / "cache")["rows"]
 
     first, entries = run(), list((tmp_path / "cache").rglob("*.bin"))
-    assert len(entries) == 5  # the training and test inputs; the embeddings, trained, untrained and of height
+    assert sorted(path.parent.name for path in entries) == ["embeddings"] * 3 + ["inputs"] * 3
     for path in entries:
         content = path.read_bytes()
         path.write_bytes(b"\x3f" * 3000 + content[3000:])
