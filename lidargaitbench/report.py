@@ -127,8 +127,10 @@ def notes(result: Result) -> list[str]:
         if "skipped" in row:
             lines.append(f"{row['name']} is skipped{' on ' + row['data'] if row['data'] else ''}: {row['skipped']}.")
     lines += _verdict(rows)
-    if shipped := {row["name"]: 0 for row in rows if row.get("weights") == "shipped"}:
-        lines.append(f"Shipped weights: {', '.join(shipped)}.")
+    datasets = dict.fromkeys(row["data"] for row in rows)
+    for data in datasets:
+        if shipped := {row["name"]: 0 for row in rows if row["data"] == data and row.get("weights") == "shipped"}:
+            lines.append(f"Shipped weights{f' on {data}' if len(datasets) > 1 else ''}: {', '.join(shipped)}.")
     for name, given in {row["name"]: row["checkpoint"] for row in rows if "checkpoint" in row}.items():
         facts = "of {scale} scale, trained on {trained_on}, with SHA-256 {sha256:.12}".format(**given)
         lines.append(f"{name} was not trained here. Its checkpoint is {facts}.")

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import lidargaitbench as gait
+from lidargaitbench import report
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +65,13 @@ def test_a_bad_file_is_named_and_no_page_is_written(kept, command, spoil, cause)
     (kept / "beams.json").write_text(spoil((kept / "beams.json").read_text()))
     status, _, error = command("report", kept)
     assert status == 1 and "beams.json" in error and cause in error and not (kept / "report.md").exists()
+
+
+def test_shipped_weights_are_claimed_only_for_the_data_that_they_served(ran):
+    result = json.loads((ran / "gaitcloud-1.json").read_bytes())
+    row = result["rows"][0]
+    result["rows"] = [row | {"data": "one", "weights": "shipped"}, row | {"data": "two", "weights": "trained"}]
+    assert [note for note in report.notes(result) if "Shipped" in note] == ["Shipped weights on one: GaitCloud."]
 
 
 def test_a_folder_with_no_results_says_so(command):
