@@ -98,7 +98,8 @@ def many_walks():
     tested = json.loads(Path("sim/SUSTech1K.json").read_text())["TEST_SET"]
     for count in (2_500, 25_000):
         shutil.rmtree(root := Path(f"{count}-walks"), ignore_errors=True)
-        subjects = enumerate(itertools.cycle(tested))
+        # In a fixed cycle, the evenly spaced sample that judges undertraining would be copies of two people.
+        subjects = enumerate(np.random.default_rng(0).choice(tested, count))
         files = ((f"{n:05d}", path) for n, name in subjects for path in sorted(Path("sim", name).glob("*/*/*PCDs.pkl")))
         for subject, path in itertools.islice(files, count):
             (link := root.joinpath(subject, *path.parts[2:])).parent.mkdir(parents=True)
