@@ -44,7 +44,7 @@ PUBLISHED = {
     "adam": _ADAM,
     "gaitset": replace(_ADAM, cross_entropy=0.0),
     "gaitpart": replace(_ADAM, cross_entropy=0.0, ordered=True),
-    "gln": replace(_ADAM, cross_entropy_from=0.5, compact_classifier=True),
+    "gln": replace(_ADAM, cross_entropy=0.1, cross_entropy_from=0.5, compact_classifier=True),
     "smplgait": replace(_ADAM, cross_entropy=0.1),
     "gaitgraph": replace(_ADAM, metric_loss="contrastive", cross_entropy=0.0, ordered=True),
 }

@@ -135,6 +135,19 @@ def test_the_published_schedules():
     assert rates == pytest.approx([0.1, 0.05005, 1e-4])
 
 
+@pytest.mark.parametrize(
+    ("weight", "names"),
+    [
+        (0.0, ["gaitset", "gaitpart"]),
+        (0.1, ["gaitcloud", "gln", "smplgait", "lidargait++"]),
+        (1.0, ["gaitbase", "lidargait"]),
+    ],
+)
+def test_cross_entropy_has_the_weight_that_the_authors_code_gives_it(weight, names):
+    for name in names:
+        assert {recipes.recipe_for(name, scale, "sustech1k").cross_entropy for scale in ("paper", "small")} == {weight}
+
+
 @given(step=st.integers(0, 10**6), subjects=st.integers(2, 9), each=st.integers(2, 20))
 def test_a_batch_is_a_function_of_the_step_and_fits_the_subjects(tiny, step, subjects, each):
     walks = gait.torch_dataset(tiny, gait.build("lidargait++", "tiny"))
