@@ -1,12 +1,14 @@
 """The gait volume and the range view, where the reference files are silent."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import lidargaitbench as gait
-from lidargaitbench import ranges, scanner, voxels
+from lidargaitbench import inputs, ranges, scanner, voxels
 from lidargaitbench.simulator import SimulatedWalk
 
 
@@ -86,3 +88,12 @@ def test_a_sparse_sensor_keeps_its_body_and_draws_no_stripes(beams, metres, monk
     assert voxels.not_stray(np.concatenate(walk).T.astype(float), frame, voxels.stray_radius(walk)).mean() >= 0.95
     ours, authors = (views.max(axis=(1, 3)) < 40 for views in (gait.range_views(walk), ranges.project(walk)))
     assert ours.mean() < 0.05 < 0.2 < authors.mean()  # the shares of dark rows
+
+
+@pytest.mark.parametrize("scale", inputs.SCALES)
+@pytest.mark.parametrize("rotate", [True, False])
+def test_the_frame_volumes_add_up_to_the_gait_volume_of_their_ten_frames(scale, rotate):
+    walk, settings = gait.simulated().test[30], replace(inputs.SCALES[scale], rotate=rotate, window=10)
+    frames = inputs.representation("frame_volumes").unpack(inputs.make("frame_volumes", walk, settings))
+    assert len(frames) == 10 and frames.max() == 1
+    np.testing.assert_array_equal(frames.sum(0), inputs.make("volume", walk, settings)[0])
